@@ -31,10 +31,10 @@ DEFAULT_ENGINE = next(iter(ENGINES))
 # The engines that are installed as Python packages.
 PYTHON_ENGINES = {name: engine for name, engine in ENGINES.items() if engine.module}
 _FORMATS = {
-    suffix: kind
+    suffix: model_format
     for engine in ENGINES.values()
-    for kind in engine.formats
-    for suffix in kind.suffixes
+    for model_format in engine.formats
+    for suffix in model_format.suffixes
 }
 
 
@@ -43,8 +43,8 @@ def model_format_of(reference: str) -> ModelFormat:
     return _FORMATS.get(PurePath(split_model_reference(reference)[0]).suffix.lower(), ONNX)
 
 
-def engines_that_read(kind: ModelFormat) -> list[str]:
-    return [name for name, engine in ENGINES.items() if kind in engine.formats]
+def engines_that_read(model_format: ModelFormat) -> list[str]:
+    return [name for name, engine in ENGINES.items() if model_format in engine.formats]
 
 
 def engine_of_distribution(distribution: str) -> Engine | None:

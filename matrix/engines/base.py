@@ -139,7 +139,11 @@ class Engine:
         return None
 
     def cuda_requirements(
-        self, settings: EngineSettings, cuda: str, cards: tuple[str, ...], other_cuda: ConflictFixes
+        self,
+        settings: EngineSettings,
+        cuda: str,
+        architectures: tuple[str, ...],
+        other_cuda: ConflictFixes,
     ) -> CudaRequirements | None:
         """Returns what this runtime's wheels need for a CUDA version and these compute
         capabilities.

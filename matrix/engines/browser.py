@@ -13,13 +13,13 @@ class BrowserEngine(Engine):
         return True
 
     def find_problem(self, settings: EngineSettings) -> SettingProblem:
-        asked = {
+        unsupported = {
             "streams": len(settings.streams) > 1,
             "stages": settings.stages,
             "pace": settings.pace,
             "setup": settings.setup,
         }
-        for setting in (name for name, value in asked.items() if value):
+        for setting in (name for name, value in unsupported.items() if value):
             return (
                 setting,
                 f"{self.name} runs in a browser, without {setting}. Remove this setting.",
@@ -34,5 +34,5 @@ class BrowserEngine(Engine):
         return None
 
     def system_programs(self, settings: EngineSettings) -> tuple[str, ...]:
-        has_own = settings.browser and settings.browser.program
-        return ("chromium",) if settings.in_browser and not has_own else ()
+        has_custom_browser = settings.browser and settings.browser.program
+        return ("chromium",) if settings.in_browser and not has_custom_browser else ()

@@ -84,8 +84,8 @@ def split_model_reference(reference: str) -> tuple[str, str | None]:
 
     For other references, the function is None.
     """
-    found = re.fullmatch(r"(.+\.py):(\w+)", reference, re.IGNORECASE)
-    return (found[1], found[2]) if found else (reference, None)
+    match = re.fullmatch(r"(.+\.py):(\w+)", reference, re.IGNORECASE)
+    return (match[1], match[2]) if match else (reference, None)
 
 
 def parse_dimension(text: object) -> int | str:

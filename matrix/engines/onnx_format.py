@@ -22,12 +22,12 @@ from matrix.engines.onnx_input_usage import GraphTensors, trace_input_usage
 from matrix.errors import MatrixError
 
 _KEEPS_VALUES = ("Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Flatten")
-_PLAIN = re.compile(r"float(16)?|double|string|bool|u?int(8|16|32|64)")
+_BUILTIN_NUMPY_TYPES = re.compile(r"float(16)?|double|string|bool|u?int(8|16|32|64)")
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 
 
 @functools.cache
-def _messages() -> Any:
+def _protobuf_module() -> Any:
     package = importlib.util.find_spec("onnx")
     assert package and package.origin
     path = Path(package.origin).with_name("onnx_ml_pb2.py")
@@ -38,15 +38,15 @@ def _messages() -> Any:
     return module
 
 
-def _is_type(element_type: int) -> bool:
+def _is_known_type(element_type: int) -> bool:
     """Returns whether ONNX defines this element type. The first value, 0, is UNDEFINED."""
-    return element_type in _messages().TensorProto.DataType.values()[1:]
+    return element_type in _protobuf_module().TensorProto.DataType.values()[1:]
 
 
 def dtype_name(element_type: int) -> str:
     """Returns the NumPy name of an ONNX element type."""
-    name: str = _messages().TensorProto.DataType.Name(element_type).lower()
-    if not _PLAIN.fullmatch(name):
+    name: str = _protobuf_module().TensorProto.DataType.Name(element_type).lower()
+    if not _BUILTIN_NUMPY_TYPES.fullmatch(name):
         # NumPy knows types such as bfloat16 only after onnx has registered them.
         import onnx
 
@@ -65,7 +65,7 @@ def read_proto(path: Path) -> Any:
     if start.startswith((b"PK\x03\x04", b"\x80\x02", b"\x89HDF")):
         raise MatrixError(f"{path} is a checkpoint or an archive. Export the model to ONNX first.")
     try:
-        proto = _messages().ModelProto.FromString(path.read_bytes())
+        proto = _protobuf_module().ModelProto.FromString(path.read_bytes())
     except DecodeError:
         proto = None
     if proto is None or not proto.graph.output or not proto.opset_import:
@@ -91,9 +91,13 @@ def _external_files(graph: Any) -> list[str]:
 
 def _check_weights(path: Path, graph: Any) -> None:
     for tensor in _tensors(graph):
-        about = {entry.key: entry.value for entry in tensor.external_data}
-        if name := about.get("location"):
-            end = sum(int(about[k]) for k in ("offset", "length") if about.get(k, "").isdecimal())
+        external_data = {entry.key: entry.value for entry in tensor.external_data}
+        if name := external_data.get("location"):
+            end = sum(
+                int(external_data[k])
+                for k in ("offset", "length")
+                if external_data.get(k, "").isdecimal()
+            )
             if (path.parent / name).stat().st_size < end:
                 raise MatrixError(
                     f"{path}: the weight file {name} is cut short or is a Git LFS pointer. "
@@ -104,12 +108,14 @@ def _check_weights(path: Path, graph: Any) -> None:
 def _table_rows(graph: Any, name: str) -> int | None:
     """Returns the row count of the smallest weight table that the named input indexes."""
     sizes = {tensor.name: tensor.dims for tensor in graph.initializer}
-    carriers, rows = {name}, []
+    aliases, rows = {name}, []
     for node in graph.node:
-        if node.op_type in _KEEPS_VALUES and node.input[0] in carriers:
-            carriers.add(node.output[0])
-        elif node.op_type == "Gather" and node.input[1] in carriers and node.input[0] in sizes:
-            axis = next((item.i for item in node.attribute if item.name == "axis"), 0)
+        if node.op_type in _KEEPS_VALUES and node.input[0] in aliases:
+            aliases.add(node.output[0])
+        elif node.op_type == "Gather" and node.input[1] in aliases and node.input[0] in sizes:
+            axis = next(
+                (attribute.i for attribute in node.attribute if attribute.name == "axis"), 0
+            )
             rows.append(sizes[node.input[0]][axis])
     return min(rows, default=None)
 
@@ -124,7 +130,7 @@ def _inputs(path: Path, model: Any) -> Iterator[ModelInput]:
         if not value.type.HasField("tensor_type"):
             raise MatrixError(f"{path}: input '{value.name}' is not a tensor. Use `command`.")
         tensor = value.type.tensor_type
-        if not _is_type(tensor.elem_type):
+        if not _is_known_type(tensor.elem_type):
             raise MatrixError(
                 f"{path}: input '{value.name}' has no known type. Export the model again."
             )
@@ -134,8 +140,8 @@ def _inputs(path: Path, model: Any) -> Iterator[ModelInput]:
             for d in tensor.shape.dim
         )
         rows = _table_rows(graph, value.name)
-        is_whole_number = dtype.startswith(("int", "uint", "bool"))
-        usage = trace_input_usage(value.name, graph, tensors()) if is_whole_number else None
+        is_integer = dtype.startswith(("int", "uint", "bool"))
+        usage = trace_input_usage(value.name, graph, tensors()) if is_integer else None
         yield ModelInput(value.name, dtype, shape, rows, tensor.HasField("shape"), usage)
 
 

@@ -9,7 +9,7 @@ from matrix.engines.formats import DimensionSize, InputUsage
 # How a tensor depends on the traced input. An int: the tensor holds the input's values plus that
 # offset. "integer" or "float": the tensor is the result of other arithmetic on the input.
 # "bounded": the size of the values no longer depends on the input, as after a comparison.
-_Held = int | Literal["integer", "float", "bounded"]
+_Dependence = int | Literal["integer", "float", "bounded"]
 
 # These operators pass on the values of their first operand. Their other operands are sizes, axes or
 # bounds.
@@ -46,37 +46,41 @@ _TABLES = {
 # For each operator: the position of the operand that holds the output shape or sequence lengths.
 _SHAPES = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Resize": 3}
 _LENGTHS = {"LSTM": 4, "GRU": 4, "RNN": 4, "ReverseSequence": 1}
-_LARGEST_READ = 1024
+_MAX_CONSTANT_BYTES = 1024
 
 
-def _bodies(node: Any) -> list[Any]:
+def _subgraphs(node: Any) -> list[Any]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def _graphs(graph: Any) -> Iterator[Any]:
+def _all_graphs(graph: Any) -> Iterator[Any]:
     yield graph
-    for body in (body for node in graph.node for body in _bodies(node)):
-        yield from _graphs(body)
+    for body in (body for node in graph.node for body in _subgraphs(node)):
+        yield from _all_graphs(body)
 
 
 def _attribute(node: Any, default: int, *names: str) -> int:
-    return int(next((item.i for item in node.attribute if item.name in names), default))
+    return int(
+        next((attribute.i for attribute in node.attribute if attribute.name in names), default)
+    )
 
 
 def _constants(graph: Any) -> dict[str, Any]:
-    found = {tensor.name: tensor for own in _graphs(graph) for tensor in own.initializer}
-    for node in (node for own in _graphs(graph) for node in own.node):
+    constants = {
+        tensor.name: tensor for subgraph in _all_graphs(graph) for tensor in subgraph.initializer
+    }
+    for node in (node for subgraph in _all_graphs(graph) for node in subgraph.node):
         if node.op_type == "Constant":
-            values = (item.t for item in node.attribute if item.HasField("t"))
-            found.update(zip(node.output, values, strict=False))
-    return found
+            values = (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+            constants.update(zip(node.output, values, strict=False))
+    return constants
 
 
 def _declared_shapes(graph: Any) -> dict[str, list[int | str]]:
     return {
         value.name: [dim.dim_value if dim.dim_value > 0 else dim.dim_param for dim in shape.dim]
-        for own in _graphs(graph)
-        for value in (*own.value_info, *own.output, *own.input)
+        for subgraph in _all_graphs(graph)
+        for value in (*subgraph.value_info, *subgraph.output, *subgraph.input)
         if (shape := value.type.tensor_type.shape).dim
     }
 
@@ -97,12 +101,14 @@ class GraphTensors:
         # shapes.
         import onnx
 
-        light = onnx.ModelProto.FromString(self._model.SerializeToString())
-        for tensor in light.graph.initializer:
-            if len(tensor.raw_data) > _LARGEST_READ:
+        without_weights = onnx.ModelProto.FromString(self._model.SerializeToString())
+        for tensor in without_weights.graph.initializer:
+            if len(tensor.raw_data) > _MAX_CONSTANT_BYTES:
                 tensor.ClearField("raw_data")
         try:
-            return _declared_shapes(onnx.shape_inference.infer_shapes(light, data_prop=True).graph)
+            return _declared_shapes(
+                onnx.shape_inference.infer_shapes(without_weights, data_prop=True).graph
+            )
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             return {}
 
@@ -116,8 +122,14 @@ class GraphTensors:
             return size
         if name in self._inputs:
             return name, axis
-        owners = (own for own in self._inputs if size and size in self._declared.get(own, ()))
-        return next(((own, self._declared[own].index(size)) for own in owners), None)
+        owners = (
+            input_name
+            for input_name in self._inputs
+            if size and size in self._declared.get(input_name, ())
+        )
+        return next(
+            ((input_name, self._declared[input_name].index(size)) for input_name in owners), None
+        )
 
     def size(self, name: str, axis: int) -> DimensionSize | None:
         """Returns the declared or inferred size of a tensor's axis, or None if unknown."""
@@ -141,34 +153,34 @@ class GraphTensors:
         return int(value.item()) if value.dtype.kind in "iu" else None
 
 
-class _Trace:
+class _InputTrace:
     """Follows one input through a graph, and collects the fields of its InputUsage."""
 
     def __init__(self, name: str, tensors: GraphTensors) -> None:
         self._name = name
         self._tensors = tensors
-        self.held: dict[str, _Held] = {name: 0}
-        self.found: dict[str, Any] = {"indexes": ()}
+        self.dependences: dict[str, _Dependence] = {name: 0}
+        self.usage: dict[str, Any] = {"indexes": ()}
 
     def follow(self, graph: Any) -> None:
         for node in graph.node:
             results = [
-                self._use(node, position, self.held[name])
+                self._record_use(node, position, self.dependences[name])
                 for position, name in enumerate(node.input)
-                if name in self.held and node.op_type not in _IGNORE_VALUES
+                if name in self.dependences and node.op_type not in _IGNORE_VALUES
             ]
-            for body in _bodies(node):
+            for body in _subgraphs(node):
                 self.follow(body)
-                results += ["integer" for output in body.output if output.name in self.held]
-            result = self._merged(node, [own for own in results if own is not None])
+                results += ["integer" for output in body.output if output.name in self.dependences]
+            result = self._merged(node, [value for value in results if value is not None])
             for name in filter(None, node.output):
                 # The two branches of an If may use one name for different tensors.
-                self.held.pop(name, None)
-                self.held |= {} if result is None else {name: result}
+                self.dependences.pop(name, None)
+                self.dependences |= {} if result is None else {name: result}
 
     @staticmethod
-    def _merged(node: Any, results: list[_Held]) -> _Held | None:
-        offsets = [own for own in results if isinstance(own, int)]
+    def _merged(node: Any, results: list[_Dependence]) -> _Dependence | None:
+        offsets = [result for result in results if isinstance(result, int)]
         for kind in ("integer", "float"):
             if kind in results:
                 return kind
@@ -177,71 +189,79 @@ class _Trace:
             return min(offsets, key=abs)
         return "bounded" if results else None
 
-    def _index(self, size: DimensionSize | None, held: _Held) -> None:
-        if size and isinstance(held, int):
-            self.found["indexes"] += ((size, held),)
+    def _record_index(self, size: DimensionSize | None, dependence: _Dependence) -> None:
+        if size and isinstance(dependence, int):
+            self.usage["indexes"] += ((size, dependence),)
         else:
-            self.found["has_unknown_limits"] = True
+            self.usage["has_unknown_limits"] = True
 
-    def _ends_at(self, node: Any, position: int, held: _Held) -> bool:
+    def _record_final_use(self, node: Any, position: int, dependence: _Dependence) -> bool:
         """Records an index, length or shape operand. Returns False for any other operand."""
         op, tensors = node.op_type, self._tensors
         if (table := _TABLES.get(op, {}).get(position)) is not None and node.input[table:]:
             axis = 1 if op.endswith("Loss") else _attribute(node, 0, "axis", "gather_axis")
-            is_exact = isinstance(held, int)
-            self._index(tensors.size(node.input[table], axis) if is_exact else None, held)
+            is_exact = isinstance(dependence, int)
+            self._record_index(
+                tensors.size(node.input[table], axis) if is_exact else None, dependence
+            )
         elif (op, position) == ("OneHot", 0) and node.input[1:]:
-            self._index(tensors.number(node.input[1]), held)
-        elif _LENGTHS.get(op) == position and held == 0:
-            self.found["length"] = tensors.size(
+            self._record_index(tensors.number(node.input[1]), dependence)
+        elif _LENGTHS.get(op) == position and dependence == 0:
+            self.usage["length"] = tensors.size(
                 node.input[0], _attribute(node, 0, "layout", "time_axis")
             )
-            self.found["has_unknown_limits"] = True
+            self.usage["has_unknown_limits"] = True
         elif _SHAPES.get(op) == position and node.input[position] == self._name and node.output:
-            self.found["shape"] = tensors.declared_shape(node.output[0])
-            self.found["has_unknown_limits"] = True
+            self.usage["shape"] = tensors.declared_shape(node.output[0])
+            self.usage["has_unknown_limits"] = True
         else:
             return False
         return True
 
-    def _passed_on(self, node: Any, position: int, held: _Held) -> _Held | None:
+    def _output_dependence(
+        self, node: Any, position: int, dependence: _Dependence
+    ) -> _Dependence | None:
         """Returns how the node's outputs depend on the input through this operand.
 
         Returns None if the operand is not known to accept every value.
         """
         op = node.op_type
-        computed: _Held = "float" if held == "float" else "integer"
+        computed: _Dependence = "float" if dependence == "float" else "integer"
         if op == "Cast":
             is_float = _attribute(node, 0, "to") in _FLOAT_TYPES
-            return "float" if is_float else "integer" if held == "float" else held
+            return "float" if is_float else "integer" if dependence == "float" else dependence
         if op in _BOUND or (op, position) in (("Mod", 0), ("Where", 0)):
             return "bounded"
         if op in _SELECT or (op in _REARRANGE and position == 0):
-            return held
-        if isinstance(held, int) and (op == "Add" or (op, position) == ("Sub", 0)):
+            return dependence
+        if isinstance(dependence, int) and (op == "Add" or (op, position) == ("Sub", 0)):
             number = self._tensors.number(node.input[position - 1])
-            return computed if number is None else held + (number if op == "Add" else -number)
+            return computed if number is None else dependence + (number if op == "Add" else -number)
         return computed if op in _COMPUTE or (op in _COMPUTE_FROM_FIRST and not position) else None
 
-    def _use(self, node: Any, position: int, held: _Held) -> _Held | None:
+    def _record_use(self, node: Any, position: int, dependence: _Dependence) -> _Dependence | None:
         """Records how the operand is used, and returns how the outputs depend on the input."""
         op = node.op_type
-        self.found["is_used"] = True
+        self.usage["is_used"] = True
         if op in ("If", "Loop"):
-            self.found["chooses_branch"] = True
+            self.usage["chooses_branch"] = True
         if (op, position) == ("GroupQueryAttention", 5):
-            self.found["counts_cached_tokens"] = True
-        if held == "bounded":
-            return held if self._passed_on(node, position, "integer") is not None else None
-        if self._ends_at(node, position, held):
+            self.usage["counts_cached_tokens"] = True
+        if dependence == "bounded":
+            return (
+                dependence
+                if self._output_dependence(node, position, "integer") is not None
+                else None
+            )
+        if self._record_final_use(node, position, dependence):
             return None
-        passed = self._passed_on(node, position, held)
-        if passed is None and (held != "float" or op in _TAKE_FLOAT_SIZES):
-            self.found["has_unknown_limits"] = True
-        return passed
+        output_dependence = self._output_dependence(node, position, dependence)
+        if output_dependence is None and (dependence != "float" or op in _TAKE_FLOAT_SIZES):
+            self.usage["has_unknown_limits"] = True
+        return output_dependence
 
 
 def trace_input_usage(name: str, graph: Any, tensors: GraphTensors) -> InputUsage:
-    trace = _Trace(name, tensors)
+    trace = _InputTrace(name, tensors)
     trace.follow(graph)
-    return InputUsage(**trace.found)
+    return InputUsage(**trace.usage)

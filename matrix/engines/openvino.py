@@ -29,7 +29,7 @@ def _ir_input(path: Path, layer: Any) -> ModelInput:
     if not re.fullmatch(r"boolean|[iu]8|[fiu](16|32|64)", kind + bits):
         raise MatrixError(f"{path}: input '{name}' is {kind}{bits}, which matrix cannot generate.")
     dtype = _IR_KINDS[kind] + bits if kind in _IR_KINDS else "bool"
-    shape = tuple(parse_dimension(item.text) for item in port.findall("dim"))
+    shape = tuple(parse_dimension(dimension.text) for dimension in port.findall("dim"))
     return ModelInput(name, dtype, shape, None, data.get("shape") != "...")
 
 

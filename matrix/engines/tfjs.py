@@ -32,7 +32,7 @@ def _tfjs_input(path: Path, node: dict[str, Any]) -> ModelInput:
             f"{path}: input '{node['name']}' is {kind}, which matrix cannot generate."
         )
     shape = node["attr"].get("shape", {}).get("shape", {"unknownRank": True})
-    sizes = tuple(parse_dimension(item.get("size")) for item in shape.get("dim", []))
+    sizes = tuple(parse_dimension(dimension.get("size")) for dimension in shape.get("dim", []))
     return ModelInput(node["name"], _TFJS_TYPES[kind], sizes, None, not shape.get("unknownRank"))
 
 

@@ -57,8 +57,8 @@ def _read_archive(path: Path) -> ModelContents:
         names = archive.namelist()
         if program := next(filter(_PROGRAM.fullmatch, names), None):
             module = json.loads(archive.read(program))["graph_module"]
-            given = [item.get("user_input") for item in module["signature"]["input_specs"]]
-            arguments = [item["arg"] for item in given if item]
+            user_inputs = [entry.get("user_input") for entry in module["signature"]["input_specs"]]
+            arguments = [entry["arg"] for entry in user_inputs if entry]
             return ModelContents(
                 tuple(_exported_input(path, module["graph"], a) for a in arguments)
             )
@@ -74,11 +74,13 @@ def _parsed(path: Path) -> ast.Module:
     try:
         return ast.parse(path.read_bytes())
     except (SyntaxError, ValueError, RecursionError) as error:
-        place = f"{path}:{getattr(error, 'lineno', None) or 1}"
-        raise MatrixError(f"{place}: not valid Python: {getattr(error, 'msg', error)}.") from error
+        location = f"{path}:{getattr(error, 'lineno', None) or 1}"
+        raise MatrixError(
+            f"{location}: not valid Python: {getattr(error, 'msg', error)}."
+        ) from error
 
 
-def _named_files(tree: ast.Module, folder: Path) -> Iterator[Path]:
+def _referenced_files(tree: ast.Module, folder: Path) -> Iterator[Path]:
     """Yields the paths in `folder` that a Python file imports or names in a string."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and re.fullmatch(r"\w[\w./ -]{0,200}", str(node.value)):
@@ -92,16 +94,18 @@ def _named_files(tree: ast.Module, folder: Path) -> Iterator[Path]:
 
 
 def _read_python(path: Path) -> ModelContents:
-    found = [path]
-    for source in found:
-        for named in _named_files(_parsed(source), path.parent) if source.suffix == ".py" else ():
-            if ".." not in named.parts[len(path.parent.parts) :] and named.is_file():
-                found += [] if named in found else [named]
+    files = [path]
+    for source in files:
+        for candidate in (
+            _referenced_files(_parsed(source), path.parent) if source.suffix == ".py" else ()
+        ):
+            if ".." not in candidate.parts[len(path.parent.parts) :] and candidate.is_file():
+                files += [] if candidate in files else [candidate]
     definitions = (ast.FunctionDef, ast.ClassDef)
     functions = [node.name for node in _parsed(path).body if isinstance(node, definitions)]
     if not functions:
         raise MatrixError(f"{path} defines no function. Add one that returns the module.")
-    companions = sorted(file.relative_to(path.parent).as_posix() for file in found[1:])
+    companions = sorted(file.relative_to(path.parent).as_posix() for file in files[1:])
     return ModelContents(None, companions=tuple(companions), functions=tuple(functions))
 
 
@@ -122,11 +126,11 @@ def _builds() -> list[dict[str, Any]]:
     return list(load_catalogue()["torch"]["builds"])
 
 
-def _builds_of(release: str) -> dict[str, Any]:
+def _builds_of_release(release: str) -> dict[str, Any]:
     return [row for row in _builds() if version(row["first"]) <= version(release)][-1]
 
 
-def _compiles(settings: EngineSettings) -> bool:
+def _uses_torch_compile(settings: EngineSettings) -> bool:
     mode = settings.options.get("compile", "off")
     return is_on(mode) or mode.lower() in _COMPILE_MODES
 
@@ -155,10 +159,10 @@ class TorchEngine(Engine):
 
     def find_problem(self, settings: EngineSettings) -> SettingProblem:
         cuda, release = settings.cuda, settings.torch_release
-        own: dict[str, object] = {"cudnn": settings.cudnn, "tensorrt": settings.tensorrt}
-        own |= {"cuda.from": cuda and cuda.source, "cuda.runtime": cuda and cuda.runtime}
-        for leaf in (leaf for leaf, value in own.items() if value):
-            return leaf, "PyTorch's wheels bring their own CUDA libraries. Remove this setting."
+        cuda_settings: dict[str, object] = {"cudnn": settings.cudnn, "tensorrt": settings.tensorrt}
+        cuda_settings |= {"cuda.from": cuda and cuda.source, "cuda.runtime": cuda and cuda.runtime}
+        for key in (key for key, value in cuda_settings.items() if value):
+            return key, "PyTorch's wheels bring their own CUDA libraries. Remove this setting."
         if settings.cuda_version and not self._is_catalogued(settings):
             return (
                 "cuda",
@@ -174,10 +178,10 @@ class TorchEngine(Engine):
         return None
 
     def compiles_at_load(self, settings: EngineSettings) -> bool:
-        return _compiles(settings)
+        return _uses_torch_compile(settings)
 
     def system_programs(self, settings: EngineSettings) -> tuple[str, ...]:
-        return ("g++", "python3-dev") if _compiles(settings) else ()
+        return ("g++", "python3-dev") if _uses_torch_compile(settings) else ()
 
     def _is_catalogued(self, settings: EngineSettings) -> bool:
         """Returns whether the wheel to install is an official CUDA build in the catalogue."""
@@ -192,11 +196,12 @@ class TorchEngine(Engine):
             return ("--torch-backend=cpu",)
         if not (cuda and cuda.engine_requirements and self.is_chosen(settings)):
             return ()
-        wanted = minor(cuda.version)
+        cuda_minor = minor(cuda.version)
         is_usual = (
-            _builds_of(release.pinned or cuda.engine_requirements.releases[-1])["usual"] == wanted
+            _builds_of_release(release.pinned or cuda.engine_requirements.releases[-1])["usual"]
+            == cuda_minor
         )
-        return () if is_usual else (f"--torch-backend=cu{wanted.replace('.', '')}",)
+        return () if is_usual else (f"--torch-backend=cu{cuda_minor.replace('.', '')}",)
 
     def install_notes(self, settings: EngineSettings) -> tuple[str, ...]:
         if settings.has_cuda or not self._is_catalogued(settings):
@@ -210,34 +215,50 @@ class TorchEngine(Engine):
         if not (self.is_chosen(settings) and self._is_catalogued(settings)):
             return ()
         if pinned := settings.torch_release.pinned:
-            return (_builds_of(pinned)["usual"], *reversed(_builds_of(pinned)["others"]))
+            return (
+                _builds_of_release(pinned)["usual"],
+                *reversed(_builds_of_release(pinned)["others"]),
+            )
         return tuple(row["usual"] for row in reversed(_builds()))
 
     def cuda_requirements(
-        self, settings: EngineSettings, cuda: str, cards: tuple[str, ...], other_cuda: ConflictFixes
+        self,
+        settings: EngineSettings,
+        cuda: str,
+        architectures: tuple[str, ...],
+        other_cuda: ConflictFixes,
     ) -> CudaRequirements | None:
         if settings.command or not self._is_catalogued(settings):
             return None
-        rows, wanted, pinned = _builds(), minor(cuda), settings.torch_release.pinned
-        fitting = [row for row in rows if wanted in (row["usual"], *row["others"])]
+        rows, cuda_minor, pinned = _builds(), minor(cuda), settings.torch_release.pinned
+        fitting = [row for row in rows if cuda_minor in (row["usual"], *row["others"])]
         # Prefer the usual builds, which are on the default index. Only PyTorch's index has the
         # others.
-        chosen = [row for row in fitting if row["usual"] == wanted] or fitting
+        chosen = [row for row in fitting if row["usual"] == cuda_minor] or fitting
         title = f"torch {pinned}" if pinned else "torch"
-        if not fitting or (pinned and _builds_of(pinned) not in fitting):
-            built_for = nearest_first(set(self.preferred_cuda_versions(settings)), wanted)
+        if not fitting or (pinned and _builds_of_release(pinned) not in fitting):
+            built_for = nearest_first(set(self.preferred_cuda_versions(settings)), cuda_minor)
             releases = nearest_first((row["suggest"] for row in chosen), pinned)
-            reason = f"{title} has no build for CUDA {wanted}"
+            reason = f"{title} has no build for CUDA {cuda_minor}"
             raise SettingsConflict(reason, {"cuda": built_for, self.name: releases})
-        lowest = requirement_for_release(load_catalogue()["torch"]["lowest_gpu"], wanted) or "0"
-        for card in (card for card in cards if version(card) < version(lowest)):
-            reason = f"{title} for CUDA {wanted} has no kernels for compute capability {card}"
+        lowest = requirement_for_release(load_catalogue()["torch"]["lowest_gpu"], cuda_minor) or "0"
+        for architecture in (
+            architecture
+            for architecture in architectures
+            if version(architecture) < version(lowest)
+        ):
+            reason = (
+                f"{title} for CUDA {cuda_minor} has no kernels for compute capability "
+                f"{architecture}"
+            )
             raise SettingsConflict(reason, other_cuda)
         if pinned:
             return CudaRequirements(title)
         later = rows[rows.index(chosen[-1]) + 1 :]
-        span = f">={chosen[0]['first']}" + (f",<{later[0]['first']}" if later else "")
-        return CudaRequirements(title, range=span, releases=tuple(row["suggest"] for row in chosen))
+        version_range = f">={chosen[0]['first']}" + (f",<{later[0]['first']}" if later else "")
+        return CudaRequirements(
+            title, range=version_range, releases=tuple(row["suggest"] for row in chosen)
+        )
 
     def setting_to_disable_tf32(self, facts: dict[str, str]) -> str | None:
         return "options: {allow_tf32: off}" if facts.get("provider.tf32") == "on" else None

@@ -27,10 +27,10 @@ class LayerTime(NamedTuple):
     kernel: str = ""
 
 
-def copy_layer_time(to_device: bool, of: str, ms: float) -> LayerTime:
+def copy_layer_time(to_device: bool, label: str, ms: float) -> LayerTime:
     """Returns a LayerTime for a copy between host and device. `label` says what was copied."""
     return LayerTime(
-        f"copy {'to' if to_device else 'from'} device ({of})", "Memcpy", COPY_PROVIDER, ms
+        f"copy {'to' if to_device else 'from'} device ({label})", "Memcpy", COPY_PROVIDER, ms
     )
 
 
@@ -107,9 +107,9 @@ def is_enabled(value: str) -> bool:
     return value.lower() in ("1", "on", "true", "yes")
 
 
-def fallback_fact(asked: str, why: str, ran_on: str = "the CPU") -> str:
+def fallback_fact(requested: str, reason: str, ran_on: str = "the CPU") -> str:
     """Returns the text of the `fallback` fact.
 
     A report shows it as a warning after the model's name.
     """
-    return f"asked for {asked} and ran on {ran_on}: {why}."
+    return f"asked for {requested} and ran on {ran_on}: {reason}."

@@ -24,7 +24,9 @@ from ..protocol import (
 )
 from .base import InputTensors, SelfTimedStep, fallback_fact, is_enabled
 
-_SOFTWARE = re.compile(r"swiftshader|llvmpipe|lavapipe|software|basic render|fallback", re.I)
+_SOFTWARE_RENDERER = re.compile(
+    r"swiftshader|llvmpipe|lavapipe|software|basic render|fallback", re.I
+)
 _page: BrowserPage | None = None
 
 
@@ -46,7 +48,7 @@ def _decoded(tensor: Json) -> Any:
     return np.frombuffer(data, tensor["dtype"]).reshape(tensor["shape"])
 
 
-class _Step(SelfTimedStep):
+class _BrowserStep(SelfTimedStep):
     def __init__(self, page: BrowserPage, position: int) -> None:
         self._page = page
         self._position = position
@@ -71,40 +73,42 @@ class BrowserModel:
         companions = model["companions"]
         self._page.files.update({f"model/{file}": folder / file for file in (name, *companions)})
         self.output_names: list[str] = self._page.call("open", name, companions, profiling)
-        self._about: Json = self._page.call("describe")
+        self._details: Json = self._page.call("describe")
         self._binary = next((f for f in self._page.fetched if f.endswith(".wasm")), "")
-        self._check_honoured()
+        self._check_settings_applied()
         self._page.browser.find_processes()
 
-    def _check_honoured(self) -> None:
+    def _check_settings_applied(self) -> None:
         """Raises an error if `threads` or `simd` had no effect.
 
         Both libraries fall back silently.
         """
-        asked, given = self._job["threads"], self._about["threads"]
-        if asked and given and asked != given:
-            raise RunnerError(f"{self._about['runtime']} runs {given} threads here, not {asked}.")
+        requested, actual = self._job["threads"], self._details["threads"]
+        if requested and actual and requested != actual:
+            raise RunnerError(
+                f"{self._details['runtime']} runs {actual} threads here, not {requested}."
+            )
         simd = self._job["options"].get("simd")
         if simd and is_enabled(simd) != ("simd" in self._binary):
             raise RunnerError(
-                f"{self._about['runtime']} cannot run with simd {simd} here. Remove options.simd."
+                f"{self._details['runtime']} cannot run with simd {simd} here. Remove options.simd."
             )
 
-    def bind(self, feed: InputTensors) -> _Step:
+    def bind(self, feed: InputTensors) -> _BrowserStep:
         tensors = {}
         for index, (name, array) in enumerate(feed.items()):
             self._page.files[f"input/{index}"] = array.tobytes()
-            about = {"dtype": array.dtype.name, "shape": array.shape}
-            tensors[name] = {**about, "url": f"input/{index}"}
-        return _Step(self._page, self._page.call("bind", tensors))
+            layout = {"dtype": array.dtype.name, "shape": array.shape}
+            tensors[name] = {**layout, "url": f"input/{index}"}
+        return _BrowserStep(self._page, self._page.call("bind", tensors))
 
     def block(self, size: BlockSize) -> BlockReply:
-        settled = self._page.call("settle", size["settle"] or 0)
+        warm_up_count = self._page.call("settle", size["settle"] or 0)
         before = self._page.browser.cpu_ns()
-        lane: StreamTimesReply = self._page.call("backToBack", size["seconds"], size["least"])
+        stream: StreamTimesReply = self._page.call("backToBack", size["seconds"], size["least"])
         after = self._page.browser.cpu_ns()
-        used = sum(after[pid] - before[pid] for pid in after.keys() & before.keys())
-        return {"lanes": [{**lane, "settled": settled}], "cpu_ns": used or None}
+        cpu_ns = sum(after[pid] - before[pid] for pid in after.keys() & before.keys())
+        return {"lanes": [{**stream, "settled": warm_up_count}], "cpu_ns": cpu_ns or None}
 
     def resident_bytes(self) -> tuple[int | None, int | None]:
         # Only the peak is reported. The current size includes uncollected garbage, which would look
@@ -112,22 +116,22 @@ class BrowserModel:
         return None, self._page.browser.peak_bytes()
 
     def describe(self) -> DescriptionReply:
-        about, fallback = self._about, ""
-        provider, renderer = about["backend"], about.get("renderer") or ""
-        if _SOFTWARE.search(renderer):
+        details, fallback = self._details, ""
+        provider, renderer = details["backend"], details.get("renderer") or ""
+        if _SOFTWARE_RENDERER.search(renderer):
             fallback = fallback_fact(
                 provider, f"the browser has only software rendering ({renderer})"
             )
             provider += " (software)"
         facts = {
-            "runtime": about["runtime"],
-            f"npm.{self._job['engine']}": about["runtime"].split()[-1],
+            "runtime": details["runtime"],
+            f"npm.{self._job['engine']}": details["runtime"].split()[-1],
             "provider": provider,
             "fallback": fallback,
             "provider.renderer": renderer,
             "provider.binary": Path(self._binary).name,
-            "threads.runtime": str(about["threads"] or ""),
-            "browser": about["browser"],
+            "threads.runtime": str(details["threads"] or ""),
+            "browser": details["browser"],
         }
         return {"facts": {key: value for key, value in facts.items() if value}}
 

@@ -12,11 +12,11 @@ import threading
 from typing import Iterator
 
 # The standard streams belong to the whole process, so only one thread may redirect them at a time.
-_one_at_a_time = threading.RLock()
+_redirect_lock = threading.RLock()
 
 
 @contextlib.contextmanager
-def _diverted(stream: int, caught: list[str], hidden: bytes) -> Iterator[None]:
+def _redirected(stream: int, captured: list[str], hidden: bytes) -> Iterator[None]:
     flush_all = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).fflush
     flush_all(None)
     with tempfile.TemporaryFile(dir=os.environ.get("MATRIX_SCRATCH") or None) as file:
@@ -30,9 +30,9 @@ def _diverted(stream: int, caught: list[str], hidden: bytes) -> Iterator[None]:
             os.close(original)
             file.seek(0)
             text = file.read()
-            caught.append(text.decode(errors="replace"))
-            with open(stream, "wb", closefd=False) as onward:
-                onward.write(re.sub(hidden, b"", text))
+            captured.append(text.decode(errors="replace"))
+            with open(stream, "wb", closefd=False) as original_stream:
+                original_stream.write(re.sub(hidden, b"", text))
 
 
 @contextlib.contextmanager
@@ -41,6 +41,6 @@ def capture_native_output(hidden: bytes) -> Iterator[list[str]]:
 
     The text is still written to those streams, except for the matches of the pattern `hidden`.
     """
-    caught: list[str] = []
-    with _one_at_a_time, _diverted(1, caught, hidden), _diverted(2, caught, hidden):
-        yield caught
+    captured: list[str] = []
+    with _redirect_lock, _redirected(1, captured, hidden), _redirected(2, captured, hidden):
+        yield captured

@@ -78,7 +78,7 @@ def _session_options(job: WorkerJob) -> tuple[Any, dict[str, str]]:
     """Returns the session options, and the remaining options for the execution provider."""
     session = ort.SessionOptions()
     session.intra_op_num_threads = job["threads"] or 0
-    left = {}
+    provider_options = {}
     for name, value in job["options"].items():
         word = value.lower().replace("ort_enable_", "").replace("ort_", "").replace("_all", "")
         if name == "graph_optimization_level":
@@ -95,19 +95,19 @@ def _session_options(job: WorkerJob) -> tuple[Any, dict[str, str]]:
         elif name.startswith(_CONFIG_PREFIXES):
             session.add_session_config_entry(name, _as_digit(value))
         else:
-            left[name] = value
+            provider_options[name] = value
     for library in job["custom_ops"]:
-        _register(session, library)
-    return session, left
+        _register_custom_ops(session, library)
+    return session, provider_options
 
 
-def _register(session: Any, library: str) -> None:
+def _register_custom_ops(session: Any, library: str) -> None:
     """Registers custom operators. `library` is a path, or a MODULE:FUNCTION that returns a path."""
-    named = re.fullmatch(r"([\w.]+):(\w+)", library)
+    match = re.fullmatch(r"([\w.]+):(\w+)", library)
     with report_errors_as(
         f"custom_ops: {os.path.basename(library)}", "Build the library for this environment."
     ):
-        path = getattr(importlib.import_module(named[1]), named[2])() if named else library
+        path = getattr(importlib.import_module(match[1]), match[2])() if match else library
         session.register_custom_ops_library(path)
 
 
@@ -137,7 +137,7 @@ def _provider(device: str) -> str:
     )
 
 
-def _as_taken(name: str, value: str) -> str:
+def _provider_value(name: str, value: str) -> str:
     """Returns a provider option's value in the form that the provider accepts.
 
     TensorRT's boolean options accept only True and False, while CUDA's accept digits.
@@ -159,7 +159,7 @@ def _tensorrt_cache(job: WorkerJob, model: ModelJob) -> dict[str, str]:
     }
 
 
-def _dropped(asked: dict[str, str], in_use: dict[str, str]) -> list[str]:
+def _ignored_options(requested: dict[str, str], in_use: dict[str, str]) -> list[str]:
     """Returns the requested options that the CUDA provider did not apply.
 
     The provider reports all of its options, but only numbers are sure to be reported exactly as
@@ -167,7 +167,7 @@ def _dropped(asked: dict[str, str], in_use: dict[str, str]) -> list[str]:
     """
     return [
         f"{name}: {value}"
-        for name, value in asked.items()
+        for name, value in requested.items()
         if name not in in_use
         or (value.isdigit() and in_use[name].isdigit() and int(value) != int(in_use[name]))
     ]
@@ -180,33 +180,35 @@ class OnnxRuntimeModel:
         device, _, number = job["device"].partition(":")
         self._provider = _provider(device)
         self._gpu = job["gpu_number"] if self._provider in (CUDA, TENSORRT) else None
-        self._options, own = _session_options(job)
+        self._options, provider_options = _session_options(job)
         self._run_options = _run_options(job)
-        self._resident = is_enabled(own.pop("io_binding", "off"))
+        self._resident = is_enabled(provider_options.pop("io_binding", "off"))
         if job["threads"] and self._provider in _THREAD_OPTIONS:
-            own.setdefault(_THREAD_OPTIONS[self._provider], str(job["threads"]))
+            provider_options.setdefault(_THREAD_OPTIONS[self._provider], str(job["threads"]))
         if self._gpu is not None:
             _preload_cuda_wheels()
             # A replayed CUDA graph runs no individual nodes, so there would be nothing to profile.
-            kept = own.keys() - (GRAPH_OPTIONS if profiling else ())
-            own = {
+            names = provider_options.keys() - (GRAPH_OPTIONS if profiling else ())
+            provider_options = {
                 **_tensorrt_cache(job, model),
-                **{name: _as_taken(name, own[name]) for name in kept},
+                **{name: _provider_value(name, provider_options[name]) for name in names},
             }
-        self._graph = any(is_enabled(own.get(name, "off")) for name in GRAPH_OPTIONS)
+        self._uses_cuda_graph = any(
+            is_enabled(provider_options.get(name, "off")) for name in GRAPH_OPTIONS
+        )
         self._options.enable_profiling = profiling
         self._options.profile_file_prefix = f"profile-{os.getpid()}"
-        self._open(model["path"], {**({"device_id": number} if number else {}), **own})
+        self._open(model["path"], {**({"device_id": number} if number else {}), **provider_options})
         self.output_names = [output.name for output in self._session.get_outputs()]
-        self._gives_bfloat16 = ort_bfloat16.has_bfloat16_output(self._session)
+        self._has_bfloat16_output = ort_bfloat16.has_bfloat16_output(self._session)
         self._bindings = None
-        if self._resident or self._graph:
-            place = ("cpu", 0) if self._gpu is None else ("cuda", self._gpu)
+        if self._resident or self._uses_cuda_graph:
+            location = ("cpu", 0) if self._gpu is None else ("cuda", self._gpu)
             self._bindings = IoBindings(
-                self._session, place, self._resident, self._graph, self._run_options
+                self._session, location, self._resident, self._uses_cuda_graph, self._run_options
             )
 
-    def _driver_fault(self) -> str | None:
+    def _driver_error(self) -> str | None:
         return None if self._gpu is None else cuda_driver.probe(self._gpu).get("fault")
 
     def _open(self, model: str, options: dict[str, str]) -> None:
@@ -221,26 +223,28 @@ class OnnxRuntimeModel:
                 self._session = ort.InferenceSession(model, self._options, providers=providers)
             except RuntimeError as error:
                 # Before 1.19 the second attempt fails too, and the error is pages of C++ detail.
-                if fault := self._driver_fault():
-                    raise RunnerError(f"{self._provider} did not start: {fault}.") from error
+                if driver_error := self._driver_error():
+                    raise RunnerError(f"{self._provider} did not start: {driver_error}.") from error
                 raise
         print(printed.getvalue(), end="")
         self._session.disable_fallback()
         running = self._session.get_providers()[0]
-        said = re.search(r"EP Error ([^*].*?) when using", printed.getvalue(), re.DOTALL)
-        reason = " ".join(said[1].split())[-400:] if said else None
+        match = re.search(r"EP Error ([^*].*?) when using", printed.getvalue(), re.DOTALL)
+        reason = " ".join(match[1].split())[-400:] if match else None
         if running != self._provider:
-            fault = self._driver_fault()
+            driver_error = self._driver_error()
             raise RunnerError(
                 f"{self._provider} did not start, and onnxruntime would have run on {running} "
                 + (
-                    f"instead: {fault or reason}."
-                    if fault or reason
+                    f"instead: {driver_error or reason}."
+                    if driver_error or reason
                     else "instead. The reason is in the log."
                 )
             )
         if self._provider == CUDA and not reason:
-            reason = ", ".join(_dropped(options, self._session.get_provider_options()[CUDA]))
+            reason = ", ".join(
+                _ignored_options(options, self._session.get_provider_options()[CUDA])
+            )
         if reason:
             raise RunnerError(
                 f"{self._provider} did not accept its options ({reason}). Check `options`."
@@ -248,46 +252,50 @@ class OnnxRuntimeModel:
 
     def bind(self, feed: InputTensors) -> Callable[[], Sequence[Any]]:
         feed = dict(feed)
-        for wanted in self._session.get_inputs():
-            if wanted.type == ort_bfloat16.TYPE:
-                feed[wanted.name] = ort_bfloat16.to_bfloat16(feed[wanted.name])
+        for model_input in self._session.get_inputs():
+            if model_input.type == ort_bfloat16.TYPE:
+                feed[model_input.name] = ort_bfloat16.to_bfloat16(feed[model_input.name])
         if self._bindings:
             return self._bindings.bind(feed)
-        if self._gives_bfloat16:
+        if self._has_bfloat16_output:
             return ort_bfloat16.bind(self._session, self.output_names, feed, self._run_options)
         return functools.partial(self._session.run, self.output_names, feed, self._run_options)
 
-    def _options_in_use(self, of_provider: dict[str, str]) -> dict[str, str]:
+    def _options_in_use(self, provider_options: dict[str, str]) -> dict[str, str]:
         session = self._session.get_session_options()
-        found = {**of_provider, "io_binding": str(self._resident)}
-        found.update(
+        values = {**provider_options, "io_binding": str(self._resident)}
+        values.update(
             {name: str(getattr(session, name)) for name in READ_BACK if hasattr(session, name)}
         )
         # Configuration entries are not read back: onnxruntime returns an entry even if this release
         # ignores the entry.
-        return {f"options.{name}": value for name, value in found.items()}
+        return {f"options.{name}": value for name, value in values.items()}
 
     def describe(self) -> DescriptionReply:
         in_use = self._session.get_provider_options()
-        chosen = {**in_use.get(CUDA, {}), **in_use.get(self._provider, {})}
+        provider_options = {**in_use.get(CUDA, {}), **in_use.get(self._provider, {})}
         threads = pool_size(self._options, "intra_op_num_threads", ort.__version__)
         facts = {
             "runtime": f"onnxruntime {ort.__version__}",
             "provider": ", ".join(self._session.get_providers()),
             "threads.runtime": str(threads or "default"),
-            **{f"provider.{name}": chosen[name] for name in RECORDED if name in chosen},
+            **{
+                f"provider.{name}": provider_options[name]
+                for name in RECORDED
+                if name in provider_options
+            },
         }
         if self._bindings:
             facts["provider.tensors"] = (
                 "stay on the device" if self._resident else "bound and copied"
             )
-        notes = ["The layers are timed without the CUDA graph."] if self._graph else []
+        notes = ["The layers are timed without the CUDA graph."] if self._uses_cuda_graph else []
         information = ort.get_build_info() if hasattr(ort, "get_build_info") else ""
         return {
             "facts": facts,
             "build_information": information,
             "notes": notes,
-            "witnesses": self._options_in_use(chosen),
+            "witnesses": self._options_in_use(provider_options),
         }
 
     def note_run(self) -> None:
@@ -295,8 +303,10 @@ class OnnxRuntimeModel:
 
     def profiled_runs(self) -> list[list[LayerTime]]:
         events = ort_profile.end_profile(self._session)
-        wanted = None if self._provider == CPU else self._provider
-        return ort_profile.parse_runs(events, wanted, self._gpu is not None and not self._resident)
+        requested_provider = None if self._provider == CPU else self._provider
+        return ort_profile.parse_runs(
+            events, requested_provider, self._gpu is not None and not self._resident
+        )
 
 
 open_engine = OnnxRuntimeModel

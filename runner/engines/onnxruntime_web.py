@@ -11,7 +11,7 @@ from .base import LayerTime
 class OnnxRuntimeWebModel(browser.BrowserModel):
     def profiled_runs(self) -> list[list[LayerTime]]:
         events = [json.loads(line.rstrip(", \n")) for line in self._page.call("profile")]
-        on_gpu = self._about["backend"] == "webgpu"
+        on_gpu = self._details["backend"] == "webgpu"
         return ort_profile.parse_runs(events, "WebGPU" if on_gpu else None)
 
 

@@ -31,14 +31,14 @@ _DEVICES = {"cpu": ("opencv", "cpu"), "cuda": ("cuda", "cuda"), "opencl": ("open
 def _constant(prefix: str, word: str) -> Any:
     name = prefix + word.upper()
     if not hasattr(cv2.dnn, name):
-        known = [key[len(prefix) :].lower() for key in dir(cv2.dnn) if key.startswith(prefix)]
+        available = [key[len(prefix) :].lower() for key in dir(cv2.dnn) if key.startswith(prefix)]
         raise RunnerError(
-            f"OpenCV {cv2.__version__} has no {name}. It has: {', '.join(known) or 'none'}."
+            f"OpenCV {cv2.__version__} has no {name}. It has: {', '.join(available) or 'none'}."
         )
     return getattr(cv2.dnn, name)
 
 
-def _require(device: OpenCVDevice, number: str) -> None:
+def _require_device(device: OpenCVDevice, number: str) -> None:
     """Selects the GPU, and raises an error if the device is unavailable.
 
     OpenCV itself would only print a warning and run on the CPU.
@@ -52,7 +52,7 @@ def _require(device: OpenCVDevice, number: str) -> None:
         raise RunnerError(f"{unavailable_reason(device)}.")
 
 
-def _readable(path: str) -> Any:
+def _path_or_bytes(path: str) -> Any:
     """Returns the path, or the file's bytes on Windows, where OpenCV opens only ASCII paths."""
     return np.fromfile(path, np.uint8) if sys.platform == "win32" and not path.isascii() else path
 
@@ -63,7 +63,7 @@ def simd_levels() -> str:
     return " ".join(level.lstrip("*") for level in levels if "?" not in level)
 
 
-def layer_runs(net: Any, runs: list[Any], placed: OpenCVPlacement) -> list[list[LayerTime]]:
+def layer_runs(net: Any, runs: list[Any], placement: OpenCVPlacement) -> list[list[LayerTime]]:
     """Converts OpenCV's profile to layer times.
 
     `runs` holds the ticks of each layer in each run.
@@ -74,7 +74,7 @@ def layer_runs(net: Any, runs: list[Any], placed: OpenCVPlacement) -> list[list[
     ms_per_tick = 1e3 / cv2.getTickFrequency()
     return [
         [
-            LayerTime(name, op, placed.label(name), float(ticks) * ms_per_tick)
+            LayerTime(name, op, placement.label(name), float(ticks) * ms_per_tick)
             for name, op, ticks in zip(names, types, run.reshape(-1) if len(run) else [])
             # A layer that was fused into another reports no ticks.
             if ticks > 0
@@ -102,12 +102,12 @@ class OpenCVModel:
         if job["threads"]:
             cv2.setNumThreads(job["threads"])
         if not is_default:
-            _require(self._device, number)
+            _require_device(self._device, number)
         # The default engine of OpenCV 5.0 ignores every backend except the CPU.
         needs_classic = not is_default and hasattr(cv2.dnn, "ENGINE_CLASSIC")
         engine = options.get("engine", "classic" if needs_classic else "")
-        chosen = [_constant("ENGINE_", engine)] if engine else []
-        self._net: Any = cv2.dnn.readNetFromONNX(_readable(model["path"]), *chosen)
+        engine_arguments = [_constant("ENGINE_", engine)] if engine else []
+        self._net: Any = cv2.dnn.readNetFromONNX(_path_or_bytes(model["path"]), *engine_arguments)
         if not is_default:
             self._net.setPreferableBackend(_constant("DNN_BACKEND_", backend))
             self._net.setPreferableTarget(_constant("DNN_TARGET_", target))
@@ -121,11 +121,11 @@ class OpenCVModel:
             self._net.setProfilingMode(_constant("DNN_PROFILE_", "detailed"))
         self.output_names = list(self._net.getUnconnectedOutLayersNames())
         self._ticks: list[Any] = []
-        self._follows_device = profiling and backend == "cuda"
+        self._times_copies = profiling and backend == "cuda"
         # Only the first inference shows where the network runs.
-        self._placed = OpenCVPlacement() if is_default else None
+        self._placement = OpenCVPlacement() if is_default else None
         # For each profiled run, the milliseconds of setting the inputs and of the forward pass.
-        self._parts: list[tuple[float, float]] = []
+        self._phase_times: list[tuple[float, float]] = []
 
     def bind(self, feed: InputTensors) -> Callable[[], Sequence[Any]]:
         net, outputs, inputs = self._net, self.output_names, list(feed.items())
@@ -136,34 +136,34 @@ class OpenCVModel:
             return net.forward(outputs)
 
         def infer_on_device() -> Any:
-            return infer() if self._placed else self._first(infer)
+            return infer() if self._placement else self._infer_first(infer)
 
-        if not self._follows_device:
-            return infer if self._placed else infer_on_device
+        if not self._times_copies:
+            return infer if self._placement else infer_on_device
         infer_on_device()
-        return functools.partial(self._in_parts, inputs)
+        return functools.partial(self._infer_and_time_copies, inputs)
 
-    def _first(self, infer: Callable[[], Any]) -> Any:
+    def _infer_first(self, infer: Callable[[], Any]) -> Any:
         with capture_opencv_log() as log:
             outputs = infer()
-        placed = detect_placement(self._device, self._net, log)
-        if fallback := placed.fallback():
+        placement = detect_placement(self._device, self._net, log)
+        if fallback := placement.fallback():
             raise RunnerError(f"the model {fallback}")
-        if placed.actual != self._device:
+        if placement.actual != self._device:
             raise RunnerError(
-                f"OpenCV {cv2.__version__} runs this model on {placed.actual.provider}, not on "
+                f"OpenCV {cv2.__version__} runs this model on {placement.actual.provider}, not on "
                 f"{self._device.provider}. Ask for that device, or use another release."
             )
-        self._placed = placed
+        self._placement = placement
         return outputs
 
-    def _in_parts(self, inputs: list[tuple[str, Any]]) -> Any:
+    def _infer_and_time_copies(self, inputs: list[tuple[str, Any]]) -> Any:
         began = time.perf_counter()
         for name, tensor in inputs:
             self._net.setInput(tensor, name)
         fed = time.perf_counter()
         outputs = self._net.forward(self.output_names)
-        self._parts.append(((fed - began) * 1e3, (time.perf_counter() - fed) * 1e3))
+        self._phase_times.append(((fed - began) * 1e3, (time.perf_counter() - fed) * 1e3))
         return outputs
 
     def describe(self) -> DescriptionReply:
@@ -176,23 +176,23 @@ class OpenCVModel:
         for folder in Path(cv2.__file__).parents:
             if (folder / "ignored-flags.json").is_file():
                 ignored = json.loads((folder / "ignored-flags.json").read_text())
-                facts.update({f"ignored_flags.{name}": why for name, why in ignored.items()})
+                facts.update({f"ignored_flags.{name}": reason for name, reason in ignored.items()})
         backend, target = self._device
         # fusion and winograd cannot be read back.
-        witnesses = {"options.backend": backend, "options.target": target}
+        read_back = {"options.backend": backend, "options.target": target}
         return {
             "facts": facts,
             "build_information": cv2.getBuildInformation(),
-            "witnesses": witnesses,
+            "witnesses": read_back,
         }
 
     def note_run(self) -> None:
         self._ticks.append(self._net.getPerfProfile()[1])
 
     def profiled_runs(self) -> list[list[LayerTime]]:
-        assert self._placed
-        runs = layer_runs(self._net, self._ticks, self._placed)
-        for layers, (feeding, forward) in zip(runs, self._parts):
+        assert self._placement
+        runs = layer_runs(self._net, self._ticks, self._placement)
+        for layers, (feeding, forward) in zip(runs, self._phase_times):
             fetching = max(0, forward - sum(layer.ms for layer in layers))
             layers.insert(0, copy_layer_time(True, "staging inputs", feeding))
             layers.append(copy_layer_time(False, "outputs", fetching))

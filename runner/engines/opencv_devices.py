@@ -18,8 +18,8 @@ from .native_log import capture_native_output
 _INFO, _INFO_LINE = 4, rb"(?m)^\[ INFO.*\n+"
 # The classic engine logs each layer that falls back to the CPU. The graph engine logs the device of
 # every layer.
-_LEFT_CUDA = re.compile(r'fallback to the CPU implementation for the layer "(.*)" of type')
-_PLACED = re.compile(r"(?m)DNN/NewEngine: finalize op #\d+ '(.*)' \(.*\) -> (\w+)\s*$")
+_LAYER_FALLBACK = re.compile(r'fallback to the CPU implementation for the layer "(.*)" of type')
+_LAYER_DEVICE = re.compile(r"(?m)DNN/NewEngine: finalize op #\d+ '(.*)' \(.*\) -> (\w+)\s*$")
 _ALL_ON_CPU = re.compile(
     r"switching to CPU|not supported by the new graph engine|CUDA EP unavailable"
 )
@@ -68,8 +68,8 @@ class OpenCVPlacement(NamedTuple):
 def constant_name(prefix: str, value: Any) -> str:
     """Returns the lower-case suffix of the cv2.dnn constant that has this prefix and value."""
     names = (name for name in dir(cv2.dnn) if name.startswith(prefix))
-    found = (name[len(prefix) :].lower() for name in names if getattr(cv2.dnn, name) == value)
-    return next(found, str(value))
+    suffixes = (name[len(prefix) :].lower() for name in names if getattr(cv2.dnn, name) == value)
+    return next(suffixes, str(value))
 
 
 def _targets(backend: str) -> list[str]:
@@ -98,29 +98,31 @@ def _why_no_cuda(name: str) -> str | None:
     if not re.search(r"NVIDIA CUDA:\s+YES", cv2.getBuildInformation()):
         return f"{name} was built without CUDA, as all its wheels are. Use a build with CUDA"
     if cv2.cuda.getCudaEnabledDeviceCount() < 1:
-        fault = cuda_driver.probe(0).get("fault", "the driver may be too old for its CUDA")
-        return f"{name} has CUDA but no usable GPU: {fault}. Run `matrix doctor --gpu`"
+        driver_error = cuda_driver.probe(0).get("fault", "the driver may be too old for its CUDA")
+        return f"{name} has CUDA but no usable GPU: {driver_error}. Run `matrix doctor --gpu`"
     if not _targets("cuda"):
         return f"{name} has no CUDA backend for this GPU. Check OPENCV_DNN_CUDA and CUDA_ARCH_BIN"
     return None
 
 
-def unavailable_reason(asked: OpenCVDevice) -> str:
+def unavailable_reason(requested: OpenCVDevice) -> str:
     """Returns why a network does not run on the requested device, and how to fix that."""
     name = f"OpenCV {cv2.__version__}"
-    if asked.is_cuda and (reason := _why_no_cuda(name)):
+    if requested.is_cuda and (reason := _why_no_cuda(name)):
         return reason
-    if asked.is_cuda and asked.backend != "cuda":
+    if requested.is_cuda and requested.backend != "cuda":
         return "a CUDA target needs DNN_BACKEND_CUDA too"
-    if not is_available(asked) and not (asked.is_cuda and asked.target == "cpu"):
-        return f"{name} cannot run backend '{asked.backend}' on target '{asked.target}' here"
+    if not is_available(requested) and not (requested.is_cuda and requested.target == "cpu"):
+        return (
+            f"{name} cannot run backend '{requested.backend}' on target '{requested.target}' here"
+        )
     if _release() < (5, 0):
         return f"{name} did not accept this device or model. The reason is in the log"
     if _release() == (5, 0):
         return f"{name} uses a GPU only in its classic engine. Any other reason is in the log"
-    if asked.is_cuda:
+    if requested.is_cuda:
         return f"{name} has no CUDA version of some of the model's layers. Try OpenCV 4"
-    return f"{name} ignores the target '{asked.target}'. Use OpenCV 4"
+    return f"{name} ignores the target '{requested.target}'. Use OpenCV 4"
 
 
 @contextlib.contextmanager
@@ -137,60 +139,70 @@ def capture_opencv_log() -> Iterator[list[str]]:
             set_level(level)
 
 
-def _of_classic_engine(net: Any, asked: OpenCVDevice) -> OpenCVDevice:
+def _classic_engine_device(net: Any, requested: OpenCVDevice) -> OpenCVDevice:
     """Returns the device that the classic engine used.
 
     After checking the request, the engine stores the final target in each layer.
     """
-    if asked.backend in _STRICT_BACKENDS:
-        return asked
+    if requested.backend in _STRICT_BACKENDS:
+        return requested
     layers = (net.getLayer(net.getLayerId(name)) for name in net.getLayerNames())
     # A layer that is not needed for the outputs keeps the CPU's constant, which is 0.
-    target = constant_name("DNN_TARGET_", max((own.preferableTarget for own in layers), default=0))
-    if target.startswith("cpu") and not asked.is_cpu:
+    target = constant_name(
+        "DNN_TARGET_", max((layer.preferableTarget for layer in layers), default=0)
+    )
+    if target.startswith("cpu") and not requested.is_cpu:
         return OpenCVDevice()
-    return OpenCVDevice("cuda" if target.startswith("cuda") else asked.backend, target)
+    return OpenCVDevice("cuda" if target.startswith("cuda") else requested.backend, target)
 
 
-def _on_cuda(asked: OpenCVDevice) -> OpenCVDevice:
-    half = OpenCVDevice("cuda", "cuda_fp16")
-    return half if asked == half and is_available(half) else OpenCVDevice("cuda", "cuda")
+def _cuda_device(requested: OpenCVDevice) -> OpenCVDevice:
+    fp16 = OpenCVDevice("cuda", "cuda_fp16")
+    return fp16 if requested == fp16 and is_available(fp16) else OpenCVDevice("cuda", "cuda")
 
 
-def _as_built(asked: OpenCVDevice) -> OpenCVDevice:
+def _expected_device(requested: OpenCVDevice) -> OpenCVDevice:
     """Returns the device to expect from this build's capabilities.
 
     This is the last resort, for when the layers cannot be inspected and the log shows no fallback.
     """
-    if asked.backend == "cuda" and _targets("cuda"):
-        return _on_cuda(asked)
-    return asked if is_available(asked) or asked.backend in _STRICT_BACKENDS else OpenCVDevice()
+    if requested.backend == "cuda" and _targets("cuda"):
+        return _cuda_device(requested)
+    return (
+        requested
+        if is_available(requested) or requested.backend in _STRICT_BACKENDS
+        else OpenCVDevice()
+    )
 
 
-def detect_placement(asked: OpenCVDevice, net: Any, log: list[str]) -> OpenCVPlacement:
+def detect_placement(requested: OpenCVDevice, net: Any, log: list[str]) -> OpenCVPlacement:
     """Returns where a network really ran.
 
     `log` must include the first inference. `net` is None if OpenCV does not expose the network.
     """
     text = "\n".join(log)
     # OpenCV assigns devices twice, and the last log line about a layer is the one that counts.
-    if placed := dict(_PLACED.findall(text)):
-        on_cpu = frozenset(name for name, device in placed.items() if device != "CUDA")
-        if len(on_cpu) == len(placed):
-            return OpenCVPlacement(asked)
-        return OpenCVPlacement(asked, _on_cuda(asked), on_cpu)
+    if layer_devices := dict(_LAYER_DEVICE.findall(text)):
+        on_cpu = frozenset(name for name, device in layer_devices.items() if device != "CUDA")
+        if len(on_cpu) == len(layer_devices):
+            return OpenCVPlacement(requested)
+        return OpenCVPlacement(requested, _cuda_device(requested), on_cpu)
     if _ALL_ON_CPU.search(text):
-        return OpenCVPlacement(asked)
+        return OpenCVPlacement(requested)
     if net is None:
-        ran = _as_built(asked)
+        actual = _expected_device(requested)
     elif _release() < (5, 0) or net.dump().startswith("digraph"):
-        ran = _of_classic_engine(net, asked)
+        actual = _classic_engine_device(net, requested)
     elif not len(net.getLayerNames()):
         # OpenCV has passed the whole model to onnxruntime, and only the target selects the device.
-        ran = OpenCVDevice("cuda", "cuda") if asked.target.startswith("cuda") else OpenCVDevice()
+        actual = (
+            OpenCVDevice("cuda", "cuda") if requested.target.startswith("cuda") else OpenCVDevice()
+        )
     else:
         # The graph engine has CUDA from 5.1 on, and no other backend.
-        ran = (
-            _as_built(asked) if asked.backend == "cuda" and _release() > (5, 0) else OpenCVDevice()
+        actual = (
+            _expected_device(requested)
+            if requested.backend == "cuda" and _release() > (5, 0)
+            else OpenCVDevice()
         )
-    return OpenCVPlacement(asked, ran, frozenset(_LEFT_CUDA.findall(text)))
+    return OpenCVPlacement(requested, actual, frozenset(_LAYER_FALLBACK.findall(text)))

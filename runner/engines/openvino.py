@@ -31,10 +31,10 @@ if not hasattr(ov, "Core"):
 _PRECISION = "INFERENCE_PRECISION_HINT"
 _FLOATS = {"fp32": "f32", "fp16": "f16"}
 _RECORDED = ("PERFORMANCE_HINT", "EXECUTION_MODE_HINT", "NUM_STREAMS", "ENABLE_CPU_PINNING")
-_NOT_WORK = ("Const", "Input", "Output", "Parameter", "Result")
+_NON_COMPUTE_TYPES = ("Const", "Input", "Output", "Parameter", "Result")
 _SWITCHES = ("on", "off", "true", "false", "yes", "no")
 # By default, AUTO runs on the CPU while it compiles for the device, and again after an error.
-_ONE_DEVICE = {"ENABLE_STARTUP_FALLBACK": "NO", "ENABLE_RUNTIME_FALLBACK": "NO"}
+_NO_AUTO_FALLBACK = {"ENABLE_STARTUP_FALLBACK": "NO", "ENABLE_RUNTIME_FALLBACK": "NO"}
 # HETERO adds this prefix to the name of each layer in the performance counters.
 _SUBGRAPH = re.compile(r"subgraph\d+: ")
 
@@ -42,7 +42,7 @@ _SUBGRAPH = re.compile(r"subgraph\d+: ")
 def _properties(job: WorkerJob, profiling: bool) -> dict[str, str]:
     properties = {"PERF_COUNT": "YES"} if profiling else {}
     if job["device"].upper().startswith("AUTO"):
-        properties.update(_ONE_DEVICE)
+        properties.update(_NO_AUTO_FALLBACK)
     if job["threads"]:
         properties["INFERENCE_NUM_THREADS"] = str(job["threads"])
     if kind := _FLOATS.get(job["precision"] or ""):
@@ -72,9 +72,13 @@ def error_reason(error: RuntimeError) -> str:
 def device_of_each_node(core: Any, source: Any, device: str) -> dict[str, str]:
     """Returns the device that HETERO assigns to each node. `source` is a path or an `ov.Model`."""
     model = source if isinstance(source, ov.Model) else core.read_model(source)
-    about = {node.get_friendly_name(): node.get_rt_info() for node in model.get_ops()}
-    chosen = {name: _text(own["affinity"]) for name, own in about.items() if "affinity" in own}
-    return chosen or dict(core.query_model(model, device))
+    info = {node.get_friendly_name(): node.get_rt_info() for node in model.get_ops()}
+    affinities = {
+        name: _text(node_info["affinity"])
+        for name, node_info in info.items()
+        if "affinity" in node_info
+    }
+    return affinities or dict(core.query_model(model, device))
 
 
 def _text(value: Any) -> str:
@@ -95,26 +99,37 @@ def _kernel(layer: dict[str, str]) -> str:
 class CompiledOpenVINOModel:
     """Reads facts and layer times from a compiled model, using a separate inference request."""
 
-    def __init__(self, model: Any, device: str, split: Callable[[], dict[str, str]] = dict) -> None:
+    def __init__(
+        self, model: Any, device: str, node_devices: Callable[[], dict[str, str]] = dict
+    ) -> None:
         """`node_devices` returns the device of each node, if the model runs on several devices."""
-        self._model, self._device, self._split = model, device, split
+        self._model, self._device, self._node_devices = model, device, node_devices
         self._request = model.create_infer_request()
         self._counters: list[dict[str, float]] = []
 
-    def _raw(self, name: str) -> Any:
+    def _raw_property(self, name: str) -> Any:
         try:
             return self._model.get_property(name)
         except (RuntimeError, TypeError):
             return None
 
     def _property(self, name: str) -> str | None:
-        if (value := self._raw(name)) is not None:
+        if (value := self._raw_property(name)) is not None:
             return _text(value)
         # AUTO and HETERO do not have most properties themselves, so ask the devices that they use.
-        beneath = (self._raw("DEVICE_PROPERTIES") or {}).values()
-        return ", ".join(dict.fromkeys(_text(own[name]) for own in beneath if name in own)) or None
+        device_properties = (self._raw_property("DEVICE_PROPERTIES") or {}).values()
+        return (
+            ", ".join(
+                dict.fromkeys(
+                    _text(properties[name])
+                    for properties in device_properties
+                    if name in properties
+                )
+            )
+            or None
+        )
 
-    def _executed(self) -> dict[str, dict[str, str]]:
+    def _executed_layers(self) -> dict[str, dict[str, str]]:
         """Returns OpenVINO's details of each layer in the optimized graph that really runs."""
         try:
             graph = self._model.get_runtime_model()
@@ -123,10 +138,10 @@ class CompiledOpenVINOModel:
         keys = ("layerType", "originalLayersNames", "runtimePrecision", "primitiveType")
         layers = {}
         for node in graph.get_ordered_ops():
-            about = node.get_rt_info()
-            layer = {key: _text(about[key]) if key in about else "" for key in keys}
+            info = node.get_rt_info()
+            layer = {key: _text(info[key]) if key in info else "" for key in keys}
             # An NPU gives a dummy graph, whose nodes have no type.
-            if layer["layerType"] not in ("", *_NOT_WORK):
+            if layer["layerType"] not in ("", *_NON_COMPUTE_TYPES):
                 layers[node.get_friendly_name()] = layer
         return layers
 
@@ -138,23 +153,29 @@ class CompiledOpenVINOModel:
         """Returns the `fallback` fact if the CPU ran the model although an accelerator was
         preferred.
         """
-        if not (wanted := devices.skipped_accelerator(self._device, self._ran_on())):
+        if not (accelerator := devices.skipped_accelerator(self._device, self._ran_on())):
             return None
         if "(CPU)" in self._ran_on():
             return fallback_fact(
-                wanted, "AUTO was still compiling. Turn ENABLE_STARTUP_FALLBACK off"
+                accelerator, "AUTO was still compiling. Turn ENABLE_STARTUP_FALLBACK off"
             )
-        absent = devices.unavailable_reason(wanted, core.available_devices)
-        return fallback_fact(wanted, absent or f"OpenVINO's {wanted} took no part of the model")
+        reason = devices.unavailable_reason(accelerator, core.available_devices)
+        return fallback_fact(
+            accelerator, reason or f"OpenVINO's {accelerator} took no part of the model"
+        )
 
     def facts(self) -> dict[str, str]:
-        used = collections.Counter(layer["runtimePrecision"] for layer in self._executed().values())
+        precisions = collections.Counter(
+            layer["runtimePrecision"] for layer in self._executed_layers().values()
+        )
         facts = {
             "runtime": f"openvino {ov.get_version().partition('-')[0]}",
             "provider": ", ".join(self._ran_on()),
             "threads.runtime": self._property("INFERENCE_NUM_THREADS"),
             "provider.precision": self._property(_PRECISION),
-            "layer_precisions": ", ".join(f"{n} {kind}" for kind, n in used.most_common() if kind),
+            "layer_precisions": ", ".join(
+                f"{n} {kind}" for kind, n in precisions.most_common() if kind
+            ),
             **{f"provider.{name.lower()}": self._property(name) for name in _RECORDED},
         }
         return {key: value for key, value in facts.items() if value}
@@ -169,10 +190,10 @@ class CompiledOpenVINOModel:
         If `is_mean` is true, each reading is the mean of all runs so far, truncated to whole
         microseconds.
         """
-        read = [counters.get(counter, 0) for counters in self._counters]
+        readings = [counters.get(counter, 0) for counters in self._counters]
         if not is_mean:
-            return read
-        totals = [0, *(mean * runs for runs, mean in enumerate(read, start=1))]
+            return readings
+        totals = [0, *(mean * runs for runs, mean in enumerate(readings, start=1))]
         return [after - before for before, after in zip(totals, totals[1:])]
 
     def _device_of_subgraphs(self, nodes: dict[str, tuple[str, ...]]) -> dict[str, str]:
@@ -180,36 +201,36 @@ class CompiledOpenVINOModel:
 
         `nodes` maps each counter to its model nodes.
         """
-        placed = self._split() if self._device.startswith("HETERO") else {}
+        node_devices = self._node_devices() if self._device.startswith("HETERO") else {}
         return {
-            prefix[0]: placed[node]
+            prefix[0]: node_devices[node]
             for counter, covered in nodes.items()
             if (prefix := _SUBGRAPH.match(counter))
             for node in covered
-            if node in placed
+            if node in node_devices
         }
 
     def profiled_runs(self) -> list[list[LayerTime]]:
-        executed, ran_on = self._executed(), [name.strip("()") for name in self._ran_on()]
+        executed, ran_on = self._executed_layers(), [name.strip("()") for name in self._ran_on()]
         layers: dict[str, LayerTime] = {}
         # Layers that the GPU plugin adds, such as reorders, have counters named TYPE:NAME, which
         # cover only the last run.
         additions = set()
-        for item in self._request.profiling_info:
-            name = _SUBGRAPH.sub("", item.node_name, count=1)
+        for measurement in self._request.profiling_info:
+            name = _SUBGRAPH.sub("", measurement.node_name, count=1)
             if name not in executed and name.partition(":")[2] in executed:
                 name = name.partition(":")[2]
-                additions.add(item.node_name)
-            about = executed.get(name) if executed else {"layerType": item.node_type}
-            if about and about["layerType"] not in _NOT_WORK:
-                covers = tuple(filter(None, about.get("originalLayersNames", "").split(",")))
-                layer = LayerTime(name, about["layerType"], "", 0, covers, kernel=_kernel(about))
-                layers[item.node_name] = layer
+                additions.add(measurement.node_name)
+            info = executed.get(name) if executed else {"layerType": measurement.node_type}
+            if info and info["layerType"] not in _NON_COMPUTE_TYPES:
+                covers = tuple(filter(None, info.get("originalLayersNames", "").split(",")))
+                layer = LayerTime(name, info["layerType"], "", 0, covers, kernel=_kernel(info))
+                layers[measurement.node_name] = layer
         nodes = {counter: layer.covers for counter, layer in layers.items()}
         subgraphs = self._device_of_subgraphs(nodes) if len(ran_on) > 1 else {}
         order = {name: position for position, name in enumerate(executed)}
         columns = []
-        for counter, layer in sorted(layers.items(), key=lambda own: order.get(own[1].name, 0)):
+        for counter, layer in sorted(layers.items(), key=lambda pair: order.get(pair[1].name, 0)):
             prefix = _SUBGRAPH.match(counter)
             device = subgraphs.get(prefix[0] if prefix else "", "+".join(ran_on))
             # An NPU's counters also cover only the last run.
@@ -226,8 +247,8 @@ class OpenVINOModel(CompiledOpenVINOModel):
         core, self._device = ov.Core(), job["device"].upper()
         self._option_names = {*job["options"], *map(str.lower, (*_RECORDED, _PRECISION))}
         for name in devices.physical_devices(self._device):
-            if absent := devices.unavailable_reason(name, core.available_devices):
-                raise RunnerError(f"{absent}.")
+            if reason := devices.unavailable_reason(name, core.available_devices):
+                raise RunnerError(f"{reason}.")
         properties = _properties(job, profiling)
         try:
             compiled = core.compile_model(model["path"], self._device, properties)
@@ -235,14 +256,14 @@ class OpenVINOModel(CompiledOpenVINOModel):
             raise RunnerError(
                 f"OpenVINO cannot compile the model: {error_reason(error)}"
             ) from error
-        split = functools.partial(device_of_each_node, core, model["path"], self._device)
-        super().__init__(compiled, self._device, split)
+        node_devices = functools.partial(device_of_each_node, core, model["path"], self._device)
+        super().__init__(compiled, self._device, node_devices)
         if fallback := self.fallback(core):
             raise RunnerError(f"the model {fallback}")
-        asked, given = properties.get(_PRECISION), self._property(_PRECISION)
-        if asked in ("f32", "f16", "bf16") and given not in (asked, None):
+        requested, actual = properties.get(_PRECISION), self._property(_PRECISION)
+        if requested in ("f32", "f16", "bf16") and actual not in (requested, None):
             raise RunnerError(
-                f"OpenVINO's {self._device} has no {asked} here, and would compute in {given}."
+                f"OpenVINO's {self._device} has no {requested} here, and would compute in {actual}."
             )
         self.output_names = [
             min(port.get_names(), default=f"output_{index}")
@@ -263,26 +284,26 @@ class OpenVINOModel(CompiledOpenVINOModel):
 
         # OpenVINO returns the bits of a bfloat16 output in an array of type float16.
         types = [_text(port.get_element_type()) for port in self._model.outputs]
-        halves = {index for index, kind in enumerate(types) if kind == "bf16"}
+        bfloat16_outputs = {index for index, kind in enumerate(types) if kind == "bf16"}
 
         def read(output: tuple[int, Any]) -> Any:
-            return bfloat16_to_float32(output[1]) if output[0] in halves else output[1]
+            return bfloat16_to_float32(output[1]) if output[0] in bfloat16_outputs else output[1]
 
         def infer() -> Sequence[Any]:
             for index, tensor in tensors:
                 request.set_input_tensor(index, tensor)
             results = request.infer()
             outputs = [results[index] for index in range(count)]
-            return LazyOutputs(list(enumerate(outputs)), read) if halves else outputs
+            return LazyOutputs(list(enumerate(outputs)), read) if bfloat16_outputs else outputs
 
         return infer
 
     def describe(self) -> DescriptionReply:
         in_use = {f"options.{name}": self._property(name.upper()) for name in self._option_names}
-        witnesses = {key: value for key, value in in_use.items() if value}
-        chosen = f"OpenVINO's {self._device} ran the model on {' and '.join(self._ran_on())}."
-        notes = [chosen] if devices.is_virtual(self._device) else []
-        return {"facts": self.facts(), "witnesses": witnesses, "notes": notes}
+        read_back = {key: value for key, value in in_use.items() if value}
+        note = f"OpenVINO's {self._device} ran the model on {' and '.join(self._ran_on())}."
+        notes = [note] if devices.is_virtual(self._device) else []
+        return {"facts": self.facts(), "witnesses": read_back, "notes": notes}
 
 
 open_engine = OpenVINOModel

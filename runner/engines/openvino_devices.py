@@ -21,15 +21,15 @@ def physical_devices(device: str) -> list[str]:
     return [re.sub(r"\(\d+\)", "", name) for name in listed if name and name[0] != "-"]
 
 
-def _is_one(name: str, other: str) -> bool:
+def _is_same_device(name: str, other: str) -> bool:
     return name in (other, f"{other}.0", other.partition(".")[0])
 
 
-def unavailable_reason(name: str, present: Sequence[str]) -> str | None:
-    if any(_is_one(name, other) for other in present):
+def unavailable_reason(name: str, available: Sequence[str]) -> str | None:
+    if any(_is_same_device(name, other) for other in available):
         return None
     return (
-        f"OpenVINO finds no device '{name}' here, only {', '.join(present)}. Check the device's "
+        f"OpenVINO finds no device '{name}' here, only {', '.join(available)}. Check the device's "
         "driver and, for a container, the `devices` setting"
     )
 

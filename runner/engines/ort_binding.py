@@ -11,7 +11,7 @@ from . import ort_bfloat16
 from .base import InputTensors
 
 
-class _OnDevice(Sequence[Any]):
+class _DeviceOutputs(Sequence[Any]):
     """Outputs that are copied to the host only when they are read."""
 
     def __init__(self, binding: Any) -> None:
@@ -42,7 +42,7 @@ class IoBindings:
         self._resident, self._graph = resident, graph
         self._captured: tuple[Any, InputTensors] | None = None
 
-    def _new(self, feed: InputTensors) -> tuple[Any, InputTensors]:
+    def _new_binding(self, feed: InputTensors) -> tuple[Any, InputTensors]:
         binding = self._session.io_binding()
         inputs = {}
         for name, tensor in feed.items():
@@ -57,21 +57,23 @@ class IoBindings:
             binding.bind_output(output.name, *self._device)
         return binding, inputs
 
-    def _for_graph(self, feed: InputTensors) -> tuple[Any, InputTensors]:
+    def _graph_binding(self, feed: InputTensors) -> tuple[Any, InputTensors]:
         """Returns the single binding of the CUDA graph.
 
         A replayed graph reads the buffers that it was captured with, and ignores later bindings.
         """
         if self._captured and self._resident:
             raise RunnerError("a CUDA graph with io_binding replays one input. Use only one input.")
-        self._captured = self._captured or self._new(feed)
-        if any(list(feed[name].shape) != kept.shape() for name, kept in self._captured[1].items()):
+        self._captured = self._captured or self._new_binding(feed)
+        if any(
+            list(feed[name].shape) != buffer.shape() for name, buffer in self._captured[1].items()
+        ):
             raise RunnerError("a CUDA graph replays one shape, and these inputs have several.")
         return self._captured
 
     def bind(self, feed: InputTensors) -> Callable[[], Sequence[Any]]:
-        binding, inputs = self._for_graph(feed) if self._graph else self._new(feed)
-        run, outputs = self._session.run_with_iobinding, _OnDevice(binding)
+        binding, inputs = self._graph_binding(feed) if self._graph else self._new_binding(feed)
+        run, outputs = self._session.run_with_iobinding, _DeviceOutputs(binding)
 
         def on_device() -> Sequence[Any]:
             run(binding, self._options)
@@ -80,8 +82,8 @@ class IoBindings:
 
         def with_copies() -> Any:
             # A normal run makes these copies too. Without them, a CUDA graph would seem too fast.
-            for name, kept in inputs.items():
-                kept.update_inplace(feed[name])
+            for name, buffer in inputs.items():
+                buffer.update_inplace(feed[name])
             on_device()
             return binding.copy_outputs_to_cpu()
 

@@ -33,8 +33,8 @@ def pool_size(options: Any, name: str, release: str) -> int:
 
     0 means one thread for each core.
     """
-    if (asked := int(getattr(options, name))) > 0:
-        return asked
+    if (requested := int(getattr(options, name))) > 0:
+        return requested
     variable = os.environ.get(f"ORT_{name.upper()}", "")
     is_read = tuple(map(int, release.split(".")[:2])) >= _FIRST_WITH_POOL_VARIABLES
     return int(variable) if is_read and variable.isdecimal() else 0

@@ -25,7 +25,7 @@ def end_profile(session: Any) -> list[Json]:
     try:
         events: list[Json] = json.loads(text)
     except ValueError:
-        events = json.loads(_NAME.sub(lambda found: json.dumps(found[1]), text))
+        events = json.loads(_NAME.sub(lambda match: json.dumps(match[1]), text))
     return events
 
 
@@ -42,11 +42,11 @@ def _copies(run: Json, execution: Json) -> tuple[LayerTime, LayerTime]:
 
 
 def _add_copies(events: list[Json], runs: list[list[LayerTime]]) -> None:
-    waiting = iter(runs)
+    remaining_runs = iter(runs)
     run, layers = None, []
     for event in events:
         if event["name"] == "model_run":
-            run, layers = event, next(waiting)
+            run, layers = event, next(remaining_runs)
         elif run and event["name"] == "SequentialExecutor::Execute":
             first, last = _copies(run, event)
             layers[:] = [first, *layers, last]
@@ -54,22 +54,26 @@ def _add_copies(events: list[Json], runs: list[list[LayerTime]]) -> None:
             run = None
 
 
-def _layer(name: str, about: Json, ms: float) -> LayerTime:
-    if about["op_name"] in ("MemcpyFromHost", "MemcpyToHost"):
-        return copy_layer_time(about["op_name"] == "MemcpyFromHost", "between layers", ms)
-    return LayerTime(name, about["op_name"], about["provider"].replace("ExecutionProvider", ""), ms)
+def _layer(name: str, details: Json, ms: float) -> LayerTime:
+    if details["op_name"] in ("MemcpyFromHost", "MemcpyToHost"):
+        return copy_layer_time(details["op_name"] == "MemcpyFromHost", "between layers", ms)
+    return LayerTime(
+        name, details["op_name"], details["provider"].replace("ExecutionProvider", ""), ms
+    )
 
 
-def _require_nodes(wanted: str, runs: list[list[LayerTime]]) -> None:
+def _require_nodes(requested_provider: str, runs: list[list[LayerTime]]) -> None:
     ran_on = {layer.provider for run in runs for layer in run} - {COPY_PROVIDER}
-    fallbacks = {"CPU", "CUDA"} - {wanted.replace("ExecutionProvider", "")}
+    fallbacks = {"CPU", "CUDA"} - {requested_provider.replace("ExecutionProvider", "")}
     if ran_on and ran_on <= fallbacks:
         where = " and ".join(sorted(ran_on)).replace("CPU", "the CPU")
-        raise RunnerError(f"{wanted} took no node of the model: the whole model ran on {where}.")
+        raise RunnerError(
+            f"{requested_provider} took no node of the model: the whole model ran on {where}."
+        )
 
 
 def parse_runs(
-    events: list[Json], wanted: str | None, copies: bool = False
+    events: list[Json], requested_provider: str | None, copies: bool = False
 ) -> list[list[LayerTime]]:
     """Returns the layer times of each run in a profile.
 
@@ -82,17 +86,17 @@ def parse_runs(
     runs: list[list[LayerTime]] = [[] for _ in starts]
     control_flow_ends: dict[int, int] = {}
     for event in events:
-        name, about = event["name"], event.get("args", {})
+        name, details = event["name"], event.get("args", {})
         run = bisect.bisect_right(starts, event["ts"]) - 1
         # The time of an If, Loop or Scan already includes the nodes inside it.
         nested = event["ts"] < control_flow_ends.get(event["tid"], 0)
         if event["cat"] != "Node" or not name.endswith("_kernel_time") or run < 0 or nested:
             continue
-        if about["op_name"] in ("If", "Loop", "Scan"):
+        if details["op_name"] in ("If", "Loop", "Scan"):
             control_flow_ends[event["tid"]] = event["ts"] + event["dur"]
-        runs[run].append(_layer(name[: -len("_kernel_time")], about, event["dur"] / 1e3))
-    if wanted:
-        _require_nodes(wanted, runs)
+        runs[run].append(_layer(name[: -len("_kernel_time")], details, event["dur"] / 1e3))
+    if requested_provider:
+        _require_nodes(requested_provider, runs)
     if copies:
         _add_copies(events, runs)
     return runs

@@ -15,14 +15,14 @@ class TensorFlowJSModel(browser.BrowserModel):
 
         The profile has no node names, so kernels are numbered by type.
         """
-        provider = "WebGL" if self._about["backend"] == "webgl" else "CPU"
-        seen: collections.Counter[str] = collections.Counter()
+        provider = "WebGL" if self._details["backend"] == "webgl" else "CPU"
+        counts: collections.Counter[str] = collections.Counter()
         for kernel, ms in kernels:
             # An operation with a custom gradient has an extra entry, which includes its kernels.
             if kernel.endswith("__op"):
                 continue
-            seen[kernel] += 1
-            yield LayerTime(f"{kernel} #{seen[kernel]}", kernel, provider, ms)
+            counts[kernel] += 1
+            yield LayerTime(f"{kernel} #{counts[kernel]}", kernel, provider, ms)
 
     def profiled_runs(self) -> list[list[LayerTime]]:
         return [list(self._layers(kernels)) for kernels in self._page.call("profile")]

@@ -28,7 +28,7 @@ from .base import InputTensors, LayerTime, copy_layer_time, is_enabled
 # The labels of the spans that this module adds to the profile.
 _RUN, _COPY_IN, _COPY_OUT, _MODULE = "matrix run", "matrix in", "matrix out", "matrix module "
 # TorchScript specialises a graph over its first calls.
-_CALLS_TO_SETTLE = 3
+_WARM_UP_CALLS = 3
 # The ONNX operators that an ATen operator is exported as, for operators whose name changes.
 _EXPORTED_AS = {
     r"(mkldnn_|cudnn_)?(conv\dd|convolution.*)": ("Conv", "ConvTranspose"),
@@ -55,21 +55,28 @@ _EXPORTED_AS = {
 
 
 def _exported_as(operator: str) -> tuple[str, ...]:
-    found = (kinds for pattern, kinds in _EXPORTED_AS.items() if re.fullmatch(pattern, operator))
-    return next(found, (operator.title().replace("_", ""),))
+    matches = (
+        onnx_operators
+        for pattern, onnx_operators in _EXPORTED_AS.items()
+        if re.fullmatch(pattern, operator)
+    )
+    return next(matches, (operator.title().replace("_", ""),))
 
 
-def _node_guesses(module: str, kinds: tuple[str, ...]) -> tuple[str, ...]:
+def _node_guesses(module: str, onnx_operators: tuple[str, ...]) -> tuple[str, ...]:
     """Returns the names that a module's node may have in an ONNX export.
 
     One of PyTorch's exporters keeps the names of weights, and the other names nodes after their
     modules.
     """
-    atoms = module.split(".")
-    nested = [f"{atoms[i - 1]}.{a}" if i and a.isdigit() else a for i, a in enumerate(atoms)]
+    segments = module.split(".")
+    nested = [f"{segments[i - 1]}.{a}" if i and a.isdigit() else a for i, a in enumerate(segments)]
     flat = re.findall(r"[^.]+(?:\.\d+)*", module)
     scopes = {"/".join(["", *filter(None, parts), ""]) for parts in (nested, flat)}
-    return (f"{module}.weight", *(scope + kind for scope in sorted(scopes) for kind in kinds))
+    return (
+        f"{module}.weight",
+        *(scope + kind for scope in sorted(scopes) for kind in onnx_operators),
+    )
 
 
 def _tensors_in(value: Any) -> list[Any]:
@@ -84,7 +91,7 @@ def _as_array(tensor: Any) -> Any:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
-def _built(path: Path, function: str) -> Any:
+def _build_module(path: Path, function: str) -> Any:
     """Calls the user's function, and returns the module that the function creates.
 
     The call runs in the file's folder, so that the function finds its imports and weight files.
@@ -97,9 +104,12 @@ def _built(path: Path, function: str) -> Any:
         # Every launch must get the same weights, even if the weights are random.
         torch.manual_seed(0)
         parameters = inspect.signature(make).parameters.values()
-        needs = any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
+        needs_arguments = any(
+            p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters
+        )
         with report_errors_as(
-            f"model: {path.name}:{function}", "The function is called with no arguments." * needs
+            f"model: {path.name}:{function}",
+            "The function is called with no arguments." * needs_arguments,
         ):
             module = make()
     finally:
@@ -139,7 +149,7 @@ def _label_modules(root: Any) -> None:
             module.register_forward_hook(leave)
 
 
-def _outermost(events: list[Json]) -> Iterator[tuple[Json, str]]:
+def _outermost_events(events: list[Json]) -> Iterator[tuple[Json, str]]:
     """Yields this module's spans and the top-level operators, each with its PyTorch module path."""
     modules: list[Json] = []
     busy_until = 0.0
@@ -177,7 +187,7 @@ class TorchModel:
             torch.set_num_threads(job["threads"])
         if self._on_gpu:
             self._start_cuda(job["gpu_number"])
-        self._module = self._prepared(self._loaded(model))
+        self._module = self._apply_options(self._load(model))
         # TF32 is set last, because the model's code may have set TF32 too.
         if "allow_tf32" in self._options:
             torch_tf32.allow(is_enabled(self._options["allow_tf32"]))
@@ -188,15 +198,19 @@ class TorchModel:
                 f"torch {torch.__version__} was built without CUDA. Install a build with CUDA."
             )
         if not torch.cuda.is_available():
-            fault = cuda_driver.probe(number).get("fault", "the driver is too old for its CUDA")
-            raise RunnerError(f"torch has CUDA {torch.version.cuda} but no usable GPU: {fault}.")
+            driver_error = cuda_driver.probe(number).get(
+                "fault", "the driver is too old for its CUDA"
+            )
+            raise RunnerError(
+                f"torch has CUDA {torch.version.cuda} but no usable GPU: {driver_error}."
+            )
         torch.cuda.set_device(self._device)
         torch.backends.cudnn.benchmark = is_enabled(self._options.get("cudnn_benchmark", "off"))
 
-    def _loaded(self, model: ModelJob) -> Any:
+    def _load(self, model: ModelJob) -> Any:
         path = Path(model["path"])
         if model["function"]:
-            return _built(path, model["function"]).eval().to(self._device)
+            return _build_module(path, model["function"]).eval().to(self._device)
         advice = f"The file may have been saved by a release other than torch {torch.__version__}."
         with report_errors_as(f"model: {path.name}", advice):
             if path.suffix.lower() != ".pt2":
@@ -209,7 +223,7 @@ class TorchModel:
             self._call_spec = program.call_spec.in_spec
             return program.module()
 
-    def _prepared(self, module: Any) -> Any:
+    def _apply_options(self, module: Any) -> Any:
         if is_enabled(self._options.get("channels_last", "off")):
             module = module.to(memory_format=torch.channels_last)
         if self._compile_mode:
@@ -254,9 +268,9 @@ class TorchModel:
 
     def _infer_first(self, tensors: list[Any]) -> Sequence[Any]:
         """Runs the first inference, which names the outputs and explains any error to the user."""
-        given = ", ".join(f"{str(t.dtype)[6:]} {list(t.shape)}" for t in tensors)
+        input_summary = ", ".join(f"{str(t.dtype)[6:]} {list(t.shape)}" for t in tensors)
         with report_errors_as(
-            f"model: {self._name}", f"The model was given {given}: check `inputs`."
+            f"model: {self._name}", f"The model was given {input_summary}: check `inputs`."
         ):
             outputs = self._infer(tensors)
         if not outputs:
@@ -285,7 +299,7 @@ class TorchModel:
             with record_function(_RUN):
                 return infer()
 
-        for _ in range(_CALLS_TO_SETTLE if self._profiling else 0):
+        for _ in range(_WARM_UP_CALLS if self._profiling else 0):
             infer()
         return profiled if self._profiling else infer
 
@@ -304,13 +318,13 @@ class TorchModel:
             facts["provider.cudnn"] = str(torch.backends.cudnn.version())
             facts["provider.tf32"] = "on" if any(torch_tf32.allowed()) else "off"
         weights = self._module.parameters() if hasattr(self._module, "parameters") else ()
-        witnesses = {
+        read_back = {
             "options.compile": facts["provider.compile"],
             "options.channels_last": str([w.stride() for w in weights if w.ndim == 4][:4]),
             "options.cudnn_benchmark": str(torch.backends.cudnn.benchmark),
             "options.allow_tf32": str(self._on_gpu and all(torch_tf32.allowed())),
         }
-        return {"facts": facts, "witnesses": witnesses}
+        return {"facts": facts, "witnesses": read_back}
 
     def note_run(self) -> None:
         """Does nothing, because the profiler collects every run."""
@@ -325,25 +339,27 @@ class TorchModel:
 
     def profiled_runs(self) -> list[list[LayerTime]]:
         runs: list[tuple[float, list[LayerTime]]] = []
-        seen: collections.Counter[str] = collections.Counter()
+        label_counts: collections.Counter[str] = collections.Counter()
         provider = self._device.type.upper()
-        for event, module in _outermost(self._events()):
+        for event, module in _outermost_events(self._events()):
             name, ms = event["name"], event["dur"] / 1e3
             if name == _RUN:
                 runs.append((ms, []))
-                seen.clear()
+                label_counts.clear()
             elif name in (_COPY_IN, _COPY_OUT):
                 is_in = name == _COPY_IN
                 if self._on_gpu:
                     runs[-1][1].append(copy_layer_time(is_in, "inputs" if is_in else "outputs", ms))
             elif runs:
                 operator = name.partition("::")[2].strip("_")
-                kinds = _exported_as(operator)
-                label = f"{module}: {kinds[0]}" if module else kinds[0]
-                seen[label] += 1
-                label += f" #{seen[label]}" if seen[label] > 1 else ""
-                guesses = _node_guesses(module, kinds)
-                runs[-1][1].append(LayerTime(label, kinds[0], provider, ms, guesses, kinds))
+                onnx_operators = _exported_as(operator)
+                label = f"{module}: {onnx_operators[0]}" if module else onnx_operators[0]
+                label_counts[label] += 1
+                label += f" #{label_counts[label]}" if label_counts[label] > 1 else ""
+                guesses = _node_guesses(module, onnx_operators)
+                runs[-1][1].append(
+                    LayerTime(label, onnx_operators[0], provider, ms, guesses, onnx_operators)
+                )
         for wall, layers in runs if self._compile_mode else ():
             # The profiler does not report the kernels that torch.compile generated.
             rest = wall - sum(layer.ms for layer in layers)

@@ -36,9 +36,9 @@ def _digest(call: RecordedCall) -> str:
 
 
 def _nodes(model: ProgramModel) -> Iterator[NodeMessage]:
-    found = read_nodes(memoryview(model.content)) if model.content else []
-    working = (node for node in found if node[1] != "Constant")
-    for position, (name, operator, inputs, outputs) in enumerate(working):
+    nodes = read_nodes(memoryview(model.content)) if model.content else []
+    compute_nodes = (node for node in nodes if node[1] != "Constant")
+    for position, (name, operator, inputs, outputs) in enumerate(compute_nodes):
         yield (
             # onnxruntime gives an unnamed node this same name.
             within(model, name or f"{operator}_{position}"),
@@ -68,19 +68,19 @@ def describe_models(used: list[ProgramModel], in_any_order: bool) -> Description
     facts: dict[str, str] = {}
     outputs, inputs = {}, []
     for model in used:
-        own = model.facts()
-        for key in own.keys() & {"runtime", "provider"}:
-            facts.setdefault(key, own[key])
-        own = {key: value for key, value in own.items() if key != "runtime"}
+        model_facts = model.facts()
+        for key in model_facts.keys() & {"runtime", "provider"}:
+            facts.setdefault(key, model_facts[key])
+        model_facts = {key: value for key, value in model_facts.items() if key != "runtime"}
         shapes = list(dict.fromkeys(filter(None, map(_shapes, model.calls))))
         if shapes:
             inputs.append(within(model, shapes[0]))
         # With several threads, the first few inputs differ between launches.
         if shapes and not in_any_order:
-            own["inputs"] = "; ".join(shapes)
-        facts.update({f"program.{model.name}.{key}": value for key, value in own.items()})
+            model_facts["inputs"] = "; ".join(shapes)
+        facts.update({f"program.{model.name}.{key}": value for key, value in model_facts.items()})
         outputs.update(_outputs(model, in_any_order))
-    described: DescriptionReply = {
+    description: DescriptionReply = {
         "facts": facts,
         "build_information": used[0].build_information(),
         "found": {
@@ -89,4 +89,4 @@ def describe_models(used: list[ProgramModel], in_any_order: bool) -> Description
             "nodes": [node for model in used for node in _nodes(model)],
         },
     }
-    return {**described, "outputs": tensors.encode_outputs(outputs)} if outputs else described
+    return {**description, "outputs": tensors.encode_outputs(outputs)} if outputs else description

@@ -20,8 +20,8 @@ from ..timing import clock
 
 # After this many calls of other models, the lead model is assumed to be finished, and a new lead
 # model is chosen.
-_MOST_CALLS_A_FRAME = 100
-_MOST_FRAMES = 2**21
+_MAX_CALLS_PER_FRAME = 100
+_MAX_FRAMES = 2**21
 # The first frame belongs to the start-up, so a rate needs a second one.
 MIN_FRAMES = 2
 _WATCH_SECONDS = 1
@@ -44,7 +44,9 @@ class FrameTotals(NamedTuple):
 class FrameRecorder:
     """Splits a program's run into frames, and records how much of each frame is spent in models."""
 
-    def __init__(self, meter: counters.CounterReader, on_close: Callable[[], None]) -> None:
+    def __init__(
+        self, counter_reader: counters.CounterReader, on_close: Callable[[], None]
+    ) -> None:
         # The number of frames that have begun.
         self.begun = 0
         # The model that marked the first frame.
@@ -56,13 +58,13 @@ class FrameRecorder:
         self.readings: list[FrameTotals] = []
         # The start time of each frame. The array is outside the heap, so that the program's
         # allocations are not affected.
-        self.starts = memoryview(mmap.mmap(-1, 8 * (_MOST_FRAMES + 1))).cast("q")
-        self._meter = meter
+        self.starts = memoryview(mmap.mmap(-1, 8 * (_MAX_FRAMES + 1))).cast("q")
+        self._counter_reader = counter_reader
         self._on_close = on_close
         self._window: FrameWindow
         self._lead: str | None = None
         self._changed = threading.Condition()
-        self._is_held = False
+        self._is_paused = False
         self._thread = 0
         self._zero_ns = 0
         self._untimed_since: int | None = None
@@ -71,7 +73,7 @@ class FrameRecorder:
         self._accounted_ns = 0
         self._in_models_ns: dict[str, int] = {}
         self._calls: dict[str, int] = {}
-        self._since_lead: list[str] = []
+        self._calls_since_lead: list[str] = []
 
     def begin(
         self, window: FrameWindow, start: Callable[[], None], watch: Callable[[], None]
@@ -95,9 +97,9 @@ class FrameRecorder:
             self._in_models_ns[model] += (now - self._accounted_ns) // len(self._running)
         self._accounted_ns = now
 
-    def _read(self) -> None:
+    def _read_totals(self) -> None:
         began = clock()
-        totals = dict(self._in_models_ns), dict(self._calls), self._meter.read()
+        totals = dict(self._in_models_ns), dict(self._calls), self._counter_reader.read()
         runnable = system.runnable_ns(self._thread)
         self.readings.append(FrameTotals(self.begun, self._accounted_ns, *totals, runnable))
         interval = max(_BLOCK_NS, _BLOCK_PER_READING * (clock() - began))
@@ -117,27 +119,29 @@ class FrameRecorder:
                 self._zero_ns += clock() - since
                 self._untimed_since = None
 
-    def prefer(self, opened: Callable[[str], bool]) -> None:
+    def prefer(self, is_opened: Callable[[str], bool]) -> None:
         """Chooses the lead model of the first launch, if the program has opened that model.
 
         Threads race for the first call, so each launch could otherwise choose a different lead
         model.
         """
         lead = self._window["lead"]
-        if self._lead is None and lead and opened(lead):
+        if self._lead is None and lead and is_opened(lead):
             self._lead = lead
 
     def _marks_a_frame(self, model: str) -> bool:
         if self._lead is None:
             self._lead = model
-        elif len(self._since_lead) >= _MOST_CALLS_A_FRAME:
-            repeated = (name for name, count in Counter(self._since_lead).items() if count > 1)
+        elif len(self._calls_since_lead) >= _MAX_CALLS_PER_FRAME:
+            repeated = (
+                name for name, count in Counter(self._calls_since_lead).items() if count > 1
+            )
             self._lead = next(repeated, model)
-            self._since_lead.clear()
+            self._calls_since_lead.clear()
         if model == self._lead:
-            self._since_lead.clear()
+            self._calls_since_lead.clear()
         else:
-            self._since_lead.append(model)
+            self._calls_since_lead.append(model)
         return model == self._lead
 
     @property
@@ -147,7 +151,7 @@ class FrameRecorder:
 
     def _is_full(self) -> bool:
         """Returns whether the frame limit is reached, or another frame would end too late."""
-        if self.begun >= min(self._window["frames"], _MOST_FRAMES):
+        if self.begun >= min(self._window["frames"], _MAX_FRAMES):
             return True
         if self.begun < MIN_FRAMES:
             return False
@@ -159,16 +163,16 @@ class FrameRecorder:
         if not self.is_closed:
             self._account()
             self.starts[self.begun] = self._accounted_ns
-            self._read()
-            self.is_closed = self._is_held = True
+            self._read_totals()
+            self.is_closed = self._is_paused = True
             self._on_close()
             self._changed.notify_all()
 
     def _pause(self) -> None:
         with self.untimed():
-            self._is_held = True
+            self._is_paused = True
             self._changed.notify_all()
-            self._changed.wait_for(lambda: not self._is_held)
+            self._changed.wait_for(lambda: not self._is_paused)
 
     def _begin_frame(self, model: str) -> None:
         if self._is_full():
@@ -181,7 +185,7 @@ class FrameRecorder:
         self._thread = self._thread or threading.get_native_id()
         self.starts[self.begun] = self._accounted_ns
         if self.begun < MIN_FRAMES or self._accounted_ns >= self._next_reading_ns:
-            self._read()
+            self._read_totals()
         self.begun += 1
 
     def enter(self, model: str) -> None:
@@ -190,7 +194,7 @@ class FrameRecorder:
             self._account()
             if not self.is_closed and self._marks_a_frame(model):
                 self._begin_frame(model)
-            self._changed.wait_for(lambda: not self._is_held)
+            self._changed.wait_for(lambda: not self._is_paused)
             self.threads.add(threading.get_ident())
             self._running.append(model)
             self._in_models_ns.setdefault(model, 0)
@@ -214,9 +218,9 @@ class FrameRecorder:
         `watch` is called every second. A frame that runs far past the time limit is cut short.
         """
         with self._changed:
-            self._is_held = self.is_closed
+            self._is_paused = self.is_closed
             self._changed.notify_all()
-            while not self._changed.wait_for(lambda: self._is_held, _WATCH_SECONDS):
+            while not self._changed.wait_for(lambda: self._is_paused, _WATCH_SECONDS):
                 watch()
                 is_late = self._now() > self._deadline_ns + _WATCH_SECONDS * 1e9
                 if is_late and self.begun > MIN_FRAMES:
@@ -225,7 +229,7 @@ class FrameRecorder:
     def run_on(self, seconds: float) -> None:
         """Lets the program run for `seconds` after the window has closed. Nothing is recorded."""
         with self._changed:
-            self._is_held = False
+            self._is_paused = False
             self._changed.notify_all()
             self._changed.wait_for(lambda: self.has_ended, seconds)
-            self._is_held = True
+            self._is_paused = True

@@ -17,8 +17,8 @@ from .script import flush_output
 # A child process that has loaded a runtime and used this much CPU time is assumed to run
 # inferences, and not only to read images.
 _CHILD_SECONDS = 5
-_LEAST_CHILD_NS = 10_000_000
-_IN_A_CHILD = (
+_MIN_CHILD_NS = 10_000_000
+_CHILD_PROCESS_ADVICE = (
     "Only the program's own process is timed. Run the child's script or module as the program, "
     "pass a flag that makes the program use one process, or time the whole program with `command`."
 )
@@ -36,19 +36,20 @@ def _child_infers() -> bool:
     )
 
 
-def explain_no_inference(models: ModelRecorder, reminder: str) -> RunnerError:
+def explain_no_inference(recorder: ModelRecorder, reminder: str) -> RunnerError:
     """Returns the error for a program that ended without an inference.
 
     `reminder` is a sentence about what the sandbox may have blocked.
     """
     children = SYSTEM.children_usage()
-    if children.cpu_ns > _LEAST_CHILD_NS or children.resident:
+    if children.cpu_ns > _MIN_CHILD_NS or children.resident:
         return RunnerError(
-            f"the program ran no inference itself, but started a child process. {_IN_A_CHILD}"
+            "the program ran no inference itself, but started a child process. "
+            f"{_CHILD_PROCESS_ADVICE}"
         )
-    if models.by_name:
+    if recorder.by_name:
         return RunnerError(
-            f"the program opened {', '.join(models.by_name)} and ended without an inference. "
+            f"the program opened {', '.join(recorder.by_name)} and ended without an inference. "
             f"Give the program an input to work on.{reminder}"
         )
     return RunnerError(
@@ -60,21 +61,23 @@ def explain_no_inference(models: ModelRecorder, reminder: str) -> RunnerError:
 class IdleWatchdog:
     """Raises an error if a running program produces too few frames. Called every second."""
 
-    def __init__(self, models: ModelRecorder, patience: float, reminder: str) -> None:
-        self._frames = models.frames
-        self._patience = patience
+    def __init__(self, recorder: ModelRecorder, timeout: float, reminder: str) -> None:
+        self._frames = recorder.frames
+        self._timeout = timeout
         self._reminder = reminder
         self._began = time.monotonic()
 
     def __call__(self) -> None:
         begun = self._frames.begun
         if not begun and _child_infers():
-            raise RunnerError(f"the program infers only in a child process. {_IN_A_CHILD}")
-        if begun <= MIN_FRAMES and time.monotonic() - self._began > self._patience:
-            flush_output()
-            done = f"only {begun} of the 3 frames needed" if begun else "no inference"
             raise RunnerError(
-                f"the program began {done} in {self._patience:.0f} s, and has not ended. If the "
+                f"the program infers only in a child process. {_CHILD_PROCESS_ADVICE}"
+            )
+        if begun <= MIN_FRAMES and time.monotonic() - self._began > self._timeout:
+            flush_output()
+            progress = f"only {begun} of the 3 frames needed" if begun else "no inference"
+            raise RunnerError(
+                f"the program began {progress} in {self._timeout:.0f} s, and has not ended. If the "
                 "program waits for requests or a camera, run a script that calls its code in a "
                 f"loop. If the program is only slow, raise `timeout`.{self._reminder}"
             )

@@ -13,23 +13,25 @@ from .models import ProgramModel
 
 def last_frame_inputs(model: ProgramModel) -> list[InputTensors]:
     """Returns the inputs of the model's calls in the last frame that was recorded."""
-    whole = [c for c in model.calls if c.inputs and all(a is not None for a in c.inputs.values())]
-    return [call.inputs for call in whole if call.frame == whole[-1].frame]
+    complete = [
+        c for c in model.calls if c.inputs and all(a is not None for a in c.inputs.values())
+    ]
+    return [call.inputs for call in complete if call.frame == complete[-1].frame]
 
 
 class ProgramLayers:
     """A layer pass over all models of a program, with times scaled to one frame."""
 
     def __init__(
-        self, calls_a_frame: list[tuple[ProgramModel, float]], frame_ms: dict[str, float]
+        self, calls_per_frame: list[tuple[ProgramModel, float]], frame_ms: dict[str, float]
     ) -> None:
         """`frame_ms` holds a frame's time in each model.
 
         The key "" holds the time between models.
         """
         self._passes: list[tuple[ProgramModel, float, LayerPass]] = []
-        self._elsewhere_ms = dict(frame_ms)
-        for model, calls in calls_a_frame:
+        self._unprofiled_ms = dict(frame_ms)
+        for model, calls in calls_per_frame:
             if model.profiled and (feeds := last_frame_inputs(model)):
                 try:
                     self._passes.append((model, calls, LayerPass(model.profiled(), feeds)))
@@ -37,14 +39,14 @@ class ProgramLayers:
                     # The model's total time is still reported, without layers.
                     traceback.print_exc()
                     continue
-                del self._elsewhere_ms[model.name]
+                del self._unprofiled_ms[model.name]
 
     def __bool__(self) -> bool:
         return bool(self._passes)
 
-    def block(self, seconds: float, settle: bool) -> None:
+    def block(self, seconds: float, warm_up: bool) -> None:
         for _, _, layer_pass in self._passes:
-            layer_pass.block(seconds / len(self._passes), settle)
+            layer_pass.block(seconds / len(self._passes), warm_up)
 
     def layers(self) -> ProfileReply:
         layers: list[LayerTimesReply] = []
@@ -61,5 +63,5 @@ class ProgramLayers:
                 }
                 for layer in profile["layers"]
             ]
-        elsewhere = sum(self._elsewhere_ms.values())
-        return {"layers": layers, "wall_ms": [sum(block) + elsewhere for block in zip(*walls)]}
+        unprofiled_ms = sum(self._unprofiled_ms.values())
+        return {"layers": layers, "wall_ms": [sum(block) + unprofiled_ms for block in zip(*walls)]}

@@ -20,8 +20,8 @@ from .frames import FrameRecorder
 
 Result = TypeVar("Result")
 KEPT_FRAMES = 2
-_KEPT_CALLS = 8
-_KEPT_BYTES = 2**28
+_MAX_COPIED_CALLS = 8
+_MAX_COPIED_BYTES = 2**28
 _GENERIC_STEMS = ("model", "inference", "openvino_model")
 
 
@@ -53,9 +53,9 @@ class ProgramModel:
 
 
 def _off_heap(data: Any) -> mmap.mmap:
-    room = mmap.mmap(-1, max(1, len(data)))
-    room.write(data)
-    return room
+    buffer = mmap.mmap(-1, max(1, len(data)))
+    buffer.write(data)
+    return buffer
 
 
 def _content(source: Any) -> mmap.mmap | None:
@@ -82,7 +82,7 @@ class ModelRecorder:
         self.batch: int | None = None
         self.own_thread: int | None = None
         self._by_path: dict[str, ProgramModel] = {}
-        self._kept_bytes = 0
+        self._copied_bytes = 0
         self._is_forked = False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "_is_forked", True))
@@ -99,18 +99,18 @@ class ModelRecorder:
     def is_copying_calls(self) -> bool:
         # The first frame's inputs are always read, for the batch size.
         frames = KEPT_FRAMES if self.keeps_calls else int(self.batch is None)
-        return self.frames.begun <= frames and self._kept_bytes < _KEPT_BYTES
+        return self.frames.begun <= frames and self._copied_bytes < _MAX_COPIED_BYTES
 
-    def _name(self, source: Any, otherwise: str) -> str:
-        name = otherwise
+    def _name(self, source: Any, default_name: str) -> str:
+        name = default_name
         if isinstance(source, (str, os.PathLike)):
             path = Path(os.path.abspath(source))
-            is_vague = path.stem.lower() in _GENERIC_STEMS and path.parent != Path.cwd()
-            name = f"{path.parent.name}/{path.name}" if is_vague else path.name
-        taken = sum(other.partition(" #")[0] == name for other in self.by_name)
-        return f"{name} #{taken + 1}" if taken else name
+            is_generic = path.stem.lower() in _GENERIC_STEMS and path.parent != Path.cwd()
+            name = f"{path.parent.name}/{path.name}" if is_generic else path.name
+        same_name_count = sum(other.partition(" #")[0] == name for other in self.by_name)
+        return f"{name} #{same_name_count + 1}" if same_name_count else name
 
-    def model(self, source: Any, otherwise: str = "model") -> ProgramModel:
+    def model(self, source: Any, default_name: str = "model") -> ProgramModel:
         """Returns the record of the model in a file or a buffer, and creates the record if needed.
 
         A model that the program opens again in every frame still has only one record.
@@ -120,17 +120,17 @@ class ModelRecorder:
             return self._by_path[path]
         with self.frames.untimed():
             content = _content(source)
-            digest = hashlib.sha256(content or otherwise.encode()).hexdigest()
+            digest = hashlib.sha256(content or default_name.encode()).hexdigest()
             if content and path and hasattr(mmap, "MADV_DONTNEED"):
                 # Otherwise the mapped file would count as part of the program's memory.
                 content.madvise(mmap.MADV_DONTNEED)
-            found = next((m for m in self.by_name.values() if m.digest == digest), None)
-            if not found or path:
-                found = ProgramModel(self._name(source, otherwise), content, digest)
-                self.by_name[found.name] = found
+            model = next((m for m in self.by_name.values() if m.digest == digest), None)
+            if not model or path:
+                model = ProgramModel(self._name(source, default_name), content, digest)
+                self.by_name[model.name] = model
             if path:
-                self._by_path[path] = found
-            return found
+                self._by_path[path] = model
+            return model
 
     def open(self, action: Callable[[], Result]) -> Result:
         """Runs an action that opens a model, and adds the action's time to `opening_ns`."""
@@ -149,10 +149,10 @@ class ModelRecorder:
             array = value if isinstance(value, np.ndarray) else np.array(value)
             if array.dtype.kind not in "biuf":
                 return None
-            self._kept_bytes += array.nbytes
-            room = np.frombuffer(mmap.mmap(-1, array.nbytes or 1), array.dtype, array.size)
-            room.reshape(array.shape)[...] = array
-            return room.reshape(array.shape)
+            self._copied_bytes += array.nbytes
+            buffer = np.frombuffer(mmap.mmap(-1, array.nbytes or 1), array.dtype, array.size)
+            buffer.reshape(array.shape)[...] = array
+            return buffer.reshape(array.shape)
 
         with self.frames.untimed():
             plain = (np.ndarray, np.generic, int, float)
@@ -166,22 +166,22 @@ class ModelRecorder:
         outputs: Callable[[Result], dict[str, Any]] = lambda _: {},
     ) -> Result:
         """Runs and records one inference. `inputs` must return copies of the input tensors."""
-        frames, kept = self.frames, None
+        frames, recorded = self.frames, None
         if not frames.begun:
             frames.prefer(self.by_name.__contains__)
         frames.enter(model.name)
         try:
             if (
                 self.is_copying_calls
-                and sum(c.frame == frames.begun for c in model.calls) < _KEPT_CALLS
+                and sum(c.frame == frames.begun for c in model.calls) < _MAX_COPIED_CALLS
             ):
-                kept = RecordedCall(frames.begun, inputs())
-                sizes = (len(a) for a in kept.inputs.values() if a is not None and a.ndim)
+                recorded = RecordedCall(frames.begun, inputs())
+                sizes = (len(a) for a in recorded.inputs.values() if a is not None and a.ndim)
                 self.batch = next(sizes, 0) if self.batch is None else self.batch
             result = action()
         finally:
             frames.leave(model.name)
-        if kept and self.keeps_calls:
-            kept.outputs = self.copied(outputs(result))
-            model.calls.append(kept)
+        if recorded and self.keeps_calls:
+            recorded.outputs = self.copied(outputs(result))
+            model.calls.append(recorded)
         return result

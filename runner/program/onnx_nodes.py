@@ -12,26 +12,30 @@ _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
-def _varint(data: memoryview, at: int) -> tuple[int, int]:
+def _varint(data: memoryview, offset: int) -> tuple[int, int]:
     value = 0
     for shift in range(0, 70, 7):
-        value, at = value | (data[at] & 0x7F) << shift, at + 1
-        if data[at - 1] < 0x80:
+        value, offset = value | (data[offset] & 0x7F) << shift, offset + 1
+        if data[offset - 1] < 0x80:
             break
-    return value, at
+    return value, offset
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
     """Yields the number and bytes of each protobuf field that holds text or another message."""
-    at = 0
-    while at < len(message):
-        key, at = _varint(message, at)
+    offset = 0
+    while offset < len(message):
+        key, offset = _varint(message, offset)
         if key & 7 == _DELIMITED:
-            size, at = _varint(message, at)
-            yield key >> 3, message[at : at + size]
-            at += size
+            size, offset = _varint(message, offset)
+            yield key >> 3, message[offset : offset + size]
+            offset += size
         else:
-            at = _varint(message, at)[1] if key & 7 == _VARINT else at + _FIXED_BYTES[key & 7]
+            offset = (
+                _varint(message, offset)[1]
+                if key & 7 == _VARINT
+                else offset + _FIXED_BYTES[key & 7]
+            )
 
 
 def _node(message: memoryview) -> NodeMessage:

@@ -16,7 +16,7 @@ from typing import Callable
 from ..protocol import ProgramJob
 from ..sandbox import Sandbox
 
-_LONGEST = 300
+_MAX_MESSAGE_LENGTH = 300
 
 
 def flush_output() -> None:
@@ -31,14 +31,16 @@ def flush_output() -> None:
             libc.fflush(ctypes.c_void_p.in_dll(libc, "stdout"))
 
 
-def _crash(error: BaseException, sandbox: Sandbox) -> str:
+def _crash_message(error: BaseException, sandbox: Sandbox) -> str:
     lines = [
         line
         for line in traceback.extract_tb(error.__traceback__)
         if line.filename.startswith((os.getcwd(), sys.argv[0])) and "-packages" not in line.filename
     ]
-    place = f" at {Path(lines[-1].filename).name}:{lines[-1].lineno}" if lines else ""
-    said = " ".join(str(error).strip().rpartition("\n")[2].split())[:_LONGEST].rstrip(".")
+    location = f" at {Path(lines[-1].filename).name}:{lines[-1].lineno}" if lines else ""
+    message = " ".join(str(error).strip().rpartition("\n")[2].split())[:_MAX_MESSAGE_LENGTH].rstrip(
+        "."
+    )
     advice = (
         "Make sure that the program runs without matrix in this environment; "
         f"the log has its output.{sandbox.reminder}"
@@ -53,13 +55,17 @@ def _crash(error: BaseException, sandbox: Sandbox) -> str:
         advice = (
             f"The program runs in {os.getcwd()}. Check the path, and `program.folder` or `mounts`."
         )
-    return f"the program crashed{place}: {type(error).__name__}: {said}. {advice}"
+    return f"the program crashed{location}: {type(error).__name__}: {message}. {advice}"
 
 
-def _exit_fault(code: object, sandbox: Sandbox) -> str | None:
+def _exit_message(code: object, sandbox: Sandbox) -> str | None:
     if not code:
         return None
-    how = f"with code {code}" if isinstance(code, int) else f"saying '{str(code)[:_LONGEST]}'"
+    how = (
+        f"with code {code}"
+        if isinstance(code, int)
+        else f"saying '{str(code)[:_MAX_MESSAGE_LENGTH]}'"
+    )
     return (
         f"the program exited {how}. Check its arguments; the log has its output.{sandbox.reminder}"
     )
@@ -90,28 +96,30 @@ def run_as_main(
     When the program ends, `on_end` is called with an error message, or with None after a normal
     exit.
     """
-    leave, pid = os._exit, os.getpid()
+    real_exit, pid = os._exit, os.getpid()
 
-    def end(fault: str | None) -> None:
+    def end(failure: str | None) -> None:
         flush_output()
         if os.getpid() != pid:
-            leave(bool(fault))
-        on_end(fault)
+            real_exit(bool(failure))
+        on_end(failure)
         threading.Event().wait()
 
-    os._exit = lambda code: end(_exit_fault(code, sandbox)) if os.getpid() == pid else leave(code)  # type: ignore[assignment,return-value]
+    os._exit = lambda code: (  # type: ignore[assignment]
+        end(_exit_message(code, sandbox)) if os.getpid() == pid else real_exit(code)  # type: ignore[return-value]
+    )
     sys.stdout = sys.__stdout__
-    fault = None
+    failure = None
     try:
         set_up()
         _run(program)
     except SystemExit as error:
-        fault = _exit_fault(error.code, sandbox)
+        failure = _exit_message(error.code, sandbox)
     except BaseException as error:
         traceback.print_exc()
-        fault = _crash(error, sandbox)
-    if not fault:
+        failure = _crash_message(error, sandbox)
+    if not failure:
         # Do what Python does at exit: wait for the program's threads, and run the exit handlers.
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
-    end(fault)
+    end(failure)

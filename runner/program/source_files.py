@@ -12,12 +12,12 @@ from ..fingerprint import file_hash
 from ..protocol import ProgramJob
 from .working_folder import first_missing_file
 
-_MOST_FILES = 200
-_LARGEST = 2**26
-_NAMED = 3
+_MAX_FILES = 200
+_MAX_FILE_BYTES = 2**26
+_MAX_NAMES_IN_NOTE = 3
 
 
-def _used(program: ProgramJob, folder: str) -> list[str]:
+def _used_files(program: ProgramJob, folder: str) -> list[str]:
     """Returns the files on the command line and the imported modules, relative to `folder`."""
     modules = (
         getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
@@ -29,8 +29,10 @@ def _used(program: ProgramJob, folder: str) -> list[str]:
         if Path(folder) in path.parents and "-packages" not in str(path)
         if not str(path).startswith((os.path.dirname(os.__file__), str(Path(__file__).parents[2])))
     ]
-    named = [*program["needs"], *([] if program["is_module"] else [program["target"]])]
-    return list(dict.fromkeys(map(os.path.normpath, [*named, *sorted(inside)])))[:_MOST_FILES]
+    on_command_line = [*program["needs"], *([] if program["is_module"] else [program["target"]])]
+    return list(dict.fromkeys(map(os.path.normpath, [*on_command_line, *sorted(inside)])))[
+        :_MAX_FILES
+    ]
 
 
 def _hashes(names: list[str], folder: str) -> dict[str, str]:
@@ -38,32 +40,39 @@ def _hashes(names: list[str], folder: str) -> dict[str, str]:
     return {
         name: file_hash(path)[:12]
         for name, path in paths.items()
-        if os.path.isfile(path) and os.access(path, os.R_OK) and os.path.getsize(path) <= _LARGEST
+        if os.path.isfile(path)
+        and os.access(path, os.R_OK)
+        and os.path.getsize(path) <= _MAX_FILE_BYTES
     }
 
 
 def _notes(program: ProgramJob, folder: str, hashes: dict[str, str]) -> list[str]:
-    image, own = program["image_folder"], program["folder"]
-    if not (image and own):
+    image, user_folder = program["image_folder"], program["folder"]
+    if not (image and user_folder):
         return []
     if folder != image:
         missing = first_missing_file(image, program)
-        why = f"The image's {image} has no {missing}, so the" if missing else "The"
-        return [f"{why} program ran in a copy of your folder."]
-    yours = _hashes([name for name in hashes if not os.path.isabs(name)], own)
-    changed = [name for name, digest in yours.items() if digest != hashes[name]]
+        opening = f"The image's {image} has no {missing}, so the" if missing else "The"
+        return [f"{opening} program ran in a copy of your folder."]
+    user_hashes = _hashes([name for name in hashes if not os.path.isabs(name)], user_folder)
+    changed = [name for name, digest in user_hashes.items() if digest != hashes[name]]
     if not changed:
         return []
-    more = f" and {len(changed) - _NAMED} more" if len(changed) > _NAMED else ""
+    more = (
+        f" and {len(changed) - _MAX_NAMES_IN_NOTE} more"
+        if len(changed) > _MAX_NAMES_IN_NOTE
+        else ""
+    )
     return [
-        f"The program ran the image's own {', '.join(changed[:_NAMED])}{more}. Your copy is "
+        f"The program ran the image's own {', '.join(changed[:_MAX_NAMES_IN_NOTE])}{more}. "
+        "Your copy is "
         "different."
     ]
 
 
 def describe_source_files(program: ProgramJob, folder: str) -> tuple[dict[str, str], list[str]]:
     """Returns facts for the fingerprint, and notes for the report."""
-    hashes = _hashes(_used(program, folder), folder)
+    hashes = _hashes(_used_files(program, folder), folder)
     # An argument may be a file that the program writes, so only code files are compared.
     code = {
         name: digest for name, digest in hashes.items() if name.endswith((".py", ".so", ".pyd"))

@@ -8,13 +8,13 @@ import shutil
 from .. import folders
 from ..protocol import ProgramJob
 
-_COPY = "program"
+_COPY_FOLDER = "program"
 
 
 def first_missing_file(folder: str, program: ProgramJob) -> str | None:
     """Returns the first file on the program's command line that the folder lacks."""
-    lacking = (name for name in program["needs"] if not os.path.exists(os.path.join(folder, name)))
-    return next(lacking, None)
+    missing = (name for name in program["needs"] if not os.path.exists(os.path.join(folder, name)))
+    return next(missing, None)
 
 
 def choose_working_folder(program: ProgramJob) -> str:
@@ -22,17 +22,19 @@ def choose_working_folder(program: ProgramJob) -> str:
 
     If the user's folder was sent to the environment, the program runs in a copy.
     """
-    image, own = program["image_folder"], program["folder"]
-    if image and not (own and (program["prefers_folder"] or first_missing_file(image, program))):
+    image, user_folder = program["image_folder"], program["folder"]
+    if image and not (
+        user_folder and (program["prefers_folder"] or first_missing_file(image, program))
+    ):
         return image
-    assert own
+    assert user_folder
     if not program["is_sent"]:
-        return own
-    if not os.path.isdir(_COPY):
-        shutil.copytree(own, _COPY, copy_function=folders.copy_or_link)
+        return user_folder
+    if not os.path.isdir(_COPY_FOLDER):
+        shutil.copytree(user_folder, _COPY_FOLDER, copy_function=folders.copy_or_link)
         if image and program["prefers_folder"]:
-            _add_from_image(image, _COPY)
-    return os.path.abspath(_COPY)
+            _add_from_image(image, _COPY_FOLDER)
+    return os.path.abspath(_COPY_FOLDER)
 
 
 def _add_from_image(image: str, copy: str) -> None:

@@ -19,25 +19,25 @@ from matrix.requirements import CONDA_PREFIX, exact_release
 
 OPTIMIZATION_LEVELS = ("disable", "off", "basic", "extended", "all", "on")
 _NATIVE_LEVELS = ("ort_disable_all", "ort_enable_basic", "ort_enable_extended", "ort_enable_all")
-_CONFIG = ("session.", "optimization.", "ep.", "mlas.", "memory.")
+_CONFIG_PREFIXES = ("session.", "optimization.", "ep.", "mlas.", "memory.")
 _GPU_WHEEL = "onnxruntime-gpu"
 _IR_OF_OLD_RELEASE = 10
 _COMMON_PROVIDERS = ("cpu", "cuda", "tensorrt", "openvino", "nvtensorrtrtx")
-_SHORT_FOR = {"gpu": "cuda", "nvidia": "cuda", "trt": "tensorrt"}
+_PROVIDER_NICKNAMES = {"gpu": "cuda", "nvidia": "cuda", "trt": "tensorrt"}
 
 
 def _provider(settings: EngineSettings) -> str:
     return settings.device.lower().partition(":")[0]
 
 
-def _misspelt(provider: str) -> str | None:
+def _intended_provider(provider: str) -> str | None:
     """Returns the common provider that the user probably meant, if the name looks like a mistake.
 
     Every other provider name is accepted.
     """
     name = provider.removesuffix("executionprovider")
     close = difflib.get_close_matches(name, _COMMON_PROVIDERS, n=1, cutoff=0.75)
-    return _SHORT_FOR.get(name) or (close[0] if close and close[0] != name else None)
+    return _PROVIDER_NICKNAMES.get(name) or (close[0] if close and close[0] != name else None)
 
 
 class OnnxRuntimeEngine(Engine):
@@ -88,11 +88,14 @@ class OnnxRuntimeEngine(Engine):
 
     def accepts_unlisted_option(self, settings: EngineSettings, option: str) -> bool:
         # A session accepts any configuration entry, and each provider has additional options.
-        return option.startswith(_CONFIG) or _provider(settings) != "cpu"
+        return option.startswith(_CONFIG_PREFIXES) or _provider(settings) != "cpu"
 
     def find_problem(self, settings: EngineSettings) -> SettingProblem:
-        if meant := _misspelt(_provider(settings)):
-            return "device", f"onnxruntime has no '{_provider(settings)}'. Did you mean '{meant}'?"
+        if intended := _intended_provider(_provider(settings)):
+            return (
+                "device",
+                f"onnxruntime has no '{_provider(settings)}'. Did you mean '{intended}'?",
+            )
         if not is_on(settings.options.get("io_binding")):
             return None
         if not settings.wants_cuda and _provider(settings) != "cpu":
@@ -114,8 +117,8 @@ class OnnxRuntimeEngine(Engine):
 
     def intel_devices(self, settings: EngineSettings) -> set[str]:
         uses_openvino = _provider(settings).startswith("openvino")
-        named = settings.options.get("device_type", "") if uses_openvino else ""
-        return set(re.findall("GPU|NPU", named.upper()))
+        device_type = settings.options.get("device_type", "") if uses_openvino else ""
+        return set(re.findall("GPU|NPU", device_type.upper()))
 
     def _uses_gpu_wheel(self, settings: EngineSettings) -> bool:
         release = settings.onnxruntime_release
@@ -149,8 +152,8 @@ class OnnxRuntimeEngine(Engine):
 
     def check_listed_packages(self, settings: EngineSettings, listed: dict[str, str]) -> None:
         if not any(name == _GPU_WHEEL or name.startswith(CONDA_PREFIX) for name in listed):
-            same = exact_release(listed[min(listed)])
-            releases = [same or "latest", *gpu_wheels.releases_near(same), "latest"]
+            pinned = exact_release(listed[min(listed)])
+            releases = [pinned or "latest", *gpu_wheels.releases_near(pinned), "latest"]
             raise SettingsConflict(
                 f"{min(listed)} under packages has no CUDA", {self.name: releases}
             )
@@ -164,25 +167,29 @@ class OnnxRuntimeEngine(Engine):
     def preferred_cuda_versions(self, settings: EngineSettings) -> tuple[str, ...]:
         if not self._is_catalogued(settings):
             return ()
-        row = gpu_wheels.default_series(self._pinned(settings))
-        return (row.least_cuda or default_cuda_for(row.cuda),)
+        series = gpu_wheels.default_series(self._pinned(settings))
+        return (series.least_cuda or default_cuda_for(series.cuda),)
 
     def cuda_requirements(
-        self, settings: EngineSettings, cuda: str, cards: tuple[str, ...], other_cuda: ConflictFixes
+        self,
+        settings: EngineSettings,
+        cuda: str,
+        architectures: tuple[str, ...],
+        other_cuda: ConflictFixes,
     ) -> CudaRequirements | None:
         pinned, is_known = self._pinned(settings), major(cuda) in load_catalogue()["cuda"]["majors"]
         if not self._is_catalogued(settings) or not (pinned or is_known):
             return None
-        rows = gpu_wheels.choose_series(pinned, cuda, cards, other_cuda)
-        newest = rows[-1]
+        fitting = gpu_wheels.choose_series(pinned, cuda, architectures, other_cuda)
+        newest = fitting[-1]
         return CudaRequirements(
             f"{_GPU_WHEEL} {pinned or gpu_wheels.version_range([newest])}",
             newest.cudnn,
             newest.tensorrt,
-            range=None if pinned else gpu_wheels.version_range(rows),
-            releases=() if pinned else tuple(name for row in rows for name in row.suggest),
+            range=None if pinned else gpu_wheels.version_range(fitting),
+            releases=() if pinned else tuple(name for series in fitting for name in series.suggest),
             other_releases={self.name: gpu_wheels.releases_near(pinned)},
-            notes=tuple(newest.notes(cuda, cards)),
+            notes=tuple(newest.notes(cuda, architectures)),
         )
 
     def setting_to_disable_tf32(self, facts: dict[str, str]) -> str | None:
@@ -193,4 +200,4 @@ class OnnxRuntimeEngine(Engine):
         return "env: {NVIDIA_TF32_OVERRIDE: 0}" if on_gpu else None
 
     def repro_script_lines(self, settings: EngineSettings) -> list[str]:
-        return script_lines(settings, _CONFIG)
+        return script_lines(settings, _CONFIG_PREFIXES)

@@ -51,10 +51,11 @@ class GpuWheelSeries:
                 f"fails to run, use `cuda: {{version: {self.least_cuda}, from: wheels}}`, which "
                 f"needs no newer driver, or use a release before {self.first}."
             )
-        for card in architectures:
-            if not self.has_kernels_for(card):
+        for architecture in architectures:
+            if not self.has_kernels_for(architecture):
                 yield (
-                    f"This onnxruntime-gpu has no kernels for compute capability {card}, so the "
+                    "This onnxruntime-gpu has no kernels for compute capability "
+                    f"{architecture}, so the "
                     "driver compiles them at the first load, which can take minutes."
                 )
 
@@ -67,7 +68,9 @@ def all_wheel_series() -> list[GpuWheelSeries]:
 
 
 def series_of_release(release: str) -> GpuWheelSeries:
-    return [row for row in all_wheel_series() if version(row.first or "0") <= version(release)][-1]
+    return [
+        series for series in all_wheel_series() if version(series.first or "0") <= version(release)
+    ][-1]
 
 
 def default_series(release: str | None) -> GpuWheelSeries:
@@ -78,27 +81,29 @@ def default_series(release: str | None) -> GpuWheelSeries:
     return (
         series_of_release(release)
         if release
-        else [row for row in all_wheel_series() if row.cuda == "12"][-1]
+        else [series for series in all_wheel_series() if series.cuda == "12"][-1]
     )
 
 
 @functools.cache
 def releases_near(release: str | None) -> list[str]:
-    return nearest_first([name for row in all_wheel_series() for name in row.suggest], release)
+    return nearest_first(
+        [name for series in all_wheel_series() for name in series.suggest], release
+    )
 
 
-def _checked(
-    release: str, cuda: str, architectures: tuple[str, ...], other: ConflictFixes
+def _check_pinned_release(
+    release: str, cuda: str, architectures: tuple[str, ...], other_cuda: ConflictFixes
 ) -> GpuWheelSeries:
-    row, name = series_of_release(release), f"onnxruntime-gpu {release}"
-    remedies = {"onnxruntime": releases_near(release), **other}
-    if row.cuda != major(cuda):
-        raise SettingsConflict(f"{name} is built for CUDA {row.cuda}, not {cuda}", remedies)
+    series, name = series_of_release(release), f"onnxruntime-gpu {release}"
+    fixes = {"onnxruntime": releases_near(release), **other_cuda}
+    if series.cuda != major(cuda):
+        raise SettingsConflict(f"{name} is built for CUDA {series.cuda}, not {cuda}", fixes)
     for architecture in architectures:
-        if not row.runs_on(architecture):
+        if not series.runs_on(architecture):
             reason = f"{name} has no kernels for compute capability {architecture}"
             raise SettingsConflict(reason, {"onnxruntime": releases_near(release)})
-    return row
+    return series
 
 
 def choose_series(
@@ -109,21 +114,23 @@ def choose_series(
     Raises SettingsConflict if no series fits the CUDA version and the GPU architectures.
     """
     if release:
-        return [_checked(release, cuda, architectures, other_cuda)]
+        return [_check_pinned_release(release, cuda, architectures, other_cuda)]
     chosen: list[GpuWheelSeries] = []
-    for row in reversed(all_wheel_series()):
-        if row.cuda == major(cuda) and all(map(row.runs_on, architectures)):
-            chosen.insert(0, row)
+    for series in reversed(all_wheel_series()):
+        if series.cuda == major(cuda) and all(map(series.runs_on, architectures)):
+            chosen.insert(0, series)
         elif chosen:
             break
     if not chosen:
-        card = f" has kernels for compute capability {', '.join(architectures)}"
-        reason = f"no onnxruntime-gpu for CUDA {cuda}{card if architectures else ' is known'}"
+        kernels_text = f" has kernels for compute capability {', '.join(architectures)}"
+        reason = (
+            f"no onnxruntime-gpu for CUDA {cuda}{kernels_text if architectures else ' is known'}"
+        )
         raise SettingsConflict(reason, other_cuda)
     return chosen
 
 
-def version_range(rows: list[GpuWheelSeries]) -> str:
+def version_range(series: list[GpuWheelSeries]) -> str:
     """Returns the releases of these series as a version range, such as `>=1.19,<1.27`."""
-    bounds = {">=": rows[0].first, "<": rows[-1].before}
+    bounds = {">=": series[0].first, "<": series[-1].before}
     return ",".join(f"{sign}{release}" for sign, release in bounds.items() if release)

@@ -33,12 +33,12 @@ def _schema(name: str) -> Any:
     return getattr(importlib.import_module(f"ort_flatbuffers_py.fbs.{name}"), name)
 
 
-def _each(item: Callable[[int], Any], count: int) -> list[Any]:
-    return list(map(item, range(count)))
+def _read_vector(getter: Callable[[int], Any], count: int) -> list[Any]:
+    return list(map(getter, range(count)))
 
 
-def _names(item: Callable[[int], bytes], count: int) -> list[str]:
-    return [name.decode() for name in _each(item, count)]
+def _read_names(getter: Callable[[int], bytes], count: int) -> list[str]:
+    return [name.decode() for name in _read_vector(getter, count)]
 
 
 def _size(dimension: Any) -> int | str:
@@ -48,32 +48,36 @@ def _size(dimension: Any) -> int | str:
     return ((value and value.DimParam()) or b"").decode()
 
 
-def _input(path: Path, name: str, kind: Any) -> ModelInput:
-    if kind.ValueType() != _schema("TypeInfoValue").tensor_type:
+def _input(path: Path, name: str, type_info: Any) -> ModelInput:
+    if type_info.ValueType() != _schema("TypeInfoValue").tensor_type:
         raise MatrixError(f"{path}: input '{name}' is not a tensor. Use `command`.")
     tensor = _schema("TensorTypeAndShape")()
-    tensor.Init(kind.Value().Bytes, kind.Value().Pos)
+    tensor.Init(type_info.Value().Bytes, type_info.Value().Pos)
     shape = tensor.Shape()
-    sizes = tuple(map(_size, _each(shape.Dim, shape.DimLength()))) if shape else ()
+    sizes = tuple(map(_size, _read_vector(shape.Dim, shape.DimLength()))) if shape else ()
     return ModelInput(name, dtype_name(tensor.ElemType()), sizes, None, has_rank=bool(shape))
 
 
 def _contents(path: Path) -> ModelContents:
     graph = _schema("InferenceSession").GetRootAs(path.read_bytes()).Model().Graph()
-    values = _each(graph.NodeArgs, graph.NodeArgsLength())
-    kinds = {value.Name().decode(): value.Type() for value in values}
-    weights = {w.Name().decode() for w in _each(graph.Initializers, graph.InitializersLength())}
-    inputs = [name for name in _names(graph.Inputs, graph.InputsLength()) if name not in weights]
+    values = _read_vector(graph.NodeArgs, graph.NodeArgsLength())
+    types = {value.Name().decode(): value.Type() for value in values}
+    weights = {
+        w.Name().decode() for w in _read_vector(graph.Initializers, graph.InitializersLength())
+    }
+    inputs = [
+        name for name in _read_names(graph.Inputs, graph.InputsLength()) if name not in weights
+    ]
     nodes = tuple(
         (
             (node.Name() or b"").decode(),
             node.OpType().decode(),
-            _names(node.Inputs, node.InputsLength()),
-            _names(node.Outputs, node.OutputsLength()),
+            _read_names(node.Inputs, node.InputsLength()),
+            _read_names(node.Outputs, node.OutputsLength()),
         )
-        for node in _each(graph.Nodes, graph.NodesLength())
+        for node in _read_vector(graph.Nodes, graph.NodesLength())
     )
-    return ModelContents(tuple(_input(path, name, kinds[name]) for name in inputs), nodes)
+    return ModelContents(tuple(_input(path, name, types[name]) for name in inputs), nodes)
 
 
 def _read(path: Path, _fetch: FileFetcher) -> ModelContents:

@@ -35,7 +35,7 @@ def _as_digit(value: str) -> str:
     return str(int(is_on(value))) if value.lower() in BOOLEAN_VALUES else value
 
 
-def _session_line(name: str, value: str, config: tuple[str, ...]) -> str | None:
+def _session_line(name: str, value: str, config_prefixes: tuple[str, ...]) -> str | None:
     """Returns the line that sets a session option, or None for any other option."""
     word = value.lower().replace("ort_enable_", "").replace("ort_", "").replace("_all", "")
     if name == "graph_optimization_level":
@@ -47,7 +47,7 @@ def _session_line(name: str, value: str, config: tuple[str, ...]) -> str | None:
         return f"options.{name} = {is_on(value)}"
     if name in ("intra_op_num_threads", "inter_op_num_threads"):
         return f"options.{name} = {int(value)}"
-    if name.startswith(config):
+    if name.startswith(config_prefixes):
         return f"options.add_session_config_entry({name!r}, {_as_digit(value)!r})"
     return None
 
@@ -57,12 +57,12 @@ def _run_lines(settings: EngineSettings) -> list[str]:
         name: value for name, value in settings.options.items() if name == ARENA_SHRINKAGE_OPTION
     }
     lines = [
-        f"each_run.{name} = {is_on(value)}"
+        f"run_options.{name} = {is_on(value)}"
         if name == "only_execute_path_to_fetches"
-        else f"each_run.add_run_config_entry({name!r}, {value!r})"
+        else f"run_options.add_run_config_entry({name!r}, {value!r})"
         for name, value in (entries | settings.run_options).items()
     ]
-    return ["each_run = runtime.RunOptions()", *lines] if lines else []
+    return ["run_options = runtime.RunOptions()", *lines] if lines else []
 
 
 def _provider_value(settings: EngineSettings, name: str, value: str) -> str:
@@ -72,27 +72,30 @@ def _provider_value(settings: EngineSettings, name: str, value: str) -> str:
     return _as_digit(value) if settings.wants_cuda else value
 
 
-def _bound_inference(settings: EngineSettings, stays_on_device: bool, more: str) -> list[str]:
-    place = ("cuda", settings.gpu_number) if settings.wants_cuda else ("cpu", 0)
-    run = [f"session.run_with_iobinding(binding{more})", "binding.synchronize_outputs()"]
+def _bound_inference(
+    settings: EngineSettings, stays_on_device: bool, extra_arguments: str
+) -> list[str]:
+    device = ("cuda", settings.gpu_number) if settings.wants_cuda else ("cpu", 0)
+    run = [f"session.run_with_iobinding(binding{extra_arguments})", "binding.synchronize_outputs()"]
     lines = [
-        f"place, binding = {place!r}, session.io_binding()",
-        "kept = {name: runtime.OrtValue.ortvalue_from_numpy(feed[name], *place) for name in feed}",
-        "for name, tensor in kept.items():",
+        f"device, binding = {device!r}, session.io_binding()",
+        "bound = "
+        "{name: runtime.OrtValue.ortvalue_from_numpy(feed[name], *device) for name in feed}",
+        "for name, tensor in bound.items():",
         "    binding.bind_ortvalue_input(name, tensor)",
         "for output in session.get_outputs():",
-        "    binding.bind_output(output.name, *place)",
+        "    binding.bind_output(output.name, *device)",
     ]
     if stays_on_device:
         lines += [*run, "outputs = binding.copy_outputs_to_cpu()"]
         body = [*run, "return outputs"]
     else:
-        copy_in = ["for name in feed:", "    kept[name].update_inplace(feed[name])"]
+        copy_in = ["for name in feed:", "    bound[name].update_inplace(feed[name])"]
         body = [*copy_in, *run, "return binding.copy_outputs_to_cpu()"]
     return [*lines, "def infer():", *(f"    {line}" for line in body)]
 
 
-def script_lines(settings: EngineSettings, config: tuple[str, ...]) -> list[str]:
+def script_lines(settings: EngineSettings, config_prefixes: tuple[str, ...]) -> list[str]:
     """Returns the lines that open a session and define `infer()`.
 
     `config_prefixes` holds the name prefixes of the session's configuration entries.
@@ -101,19 +104,19 @@ def script_lines(settings: EngineSettings, config: tuple[str, ...]) -> list[str]
     device = device.removesuffix("executionprovider")
     lines = ["import onnxruntime as runtime", "options = runtime.SessionOptions()"]
     lines += _PRELOAD if settings.wants_cuda else []
-    own = {"device_id": number} if number else {}
+    provider_options = {"device_id": number} if number else {}
     if settings.threads:
         lines.append(f"options.intra_op_num_threads = {settings.threads}")
         if device in _THREAD_OPTIONS:
-            own[_THREAD_OPTIONS[device]] = str(settings.threads)
+            provider_options[_THREAD_OPTIONS[device]] = str(settings.threads)
     for name, value in settings.options.items():
-        if line := _session_line(name, value, config):
+        if line := _session_line(name, value, config_prefixes):
             lines.append(line)
         elif name != "io_binding":
-            own[name] = _provider_value(settings, name, value)
+            provider_options[name] = _provider_value(settings, name, value)
     lines += [
-        "known = {name.lower(): name for name in runtime.get_available_providers()}",
-        f"providers = [(known[{device + 'executionprovider'!r}], {own!r})]",
+        "by_name = {name.lower(): name for name in runtime.get_available_providers()}",
+        f"providers = [(by_name[{device + 'executionprovider'!r}], {provider_options!r})]",
     ]
     if settings.wants_tensorrt:
         on_cuda = ("CUDAExecutionProvider", {"device_id": str(settings.gpu_number)})
@@ -122,9 +125,9 @@ def script_lines(settings: EngineSettings, config: tuple[str, ...]) -> list[str]
         "session = runtime.InferenceSession(model, options, providers)",
         'assert session.get_providers()[0] == providers[0][0], "the provider did not start"',
     ]
-    lines += (for_runs := _run_lines(settings))
-    more = ", each_run" if for_runs else ""
+    lines += (run_lines := _run_lines(settings))
+    extra_arguments = ", run_options" if run_lines else ""
     stays_on_device = is_on(settings.options.get("io_binding"))
     if stays_on_device or any(is_on(settings.options.get(name)) for name in _GRAPH_OPTIONS):
-        return lines + _bound_inference(settings, stays_on_device, more)
-    return [*lines, "def infer():", f"    return session.run(None, feed{more})"]
+        return lines + _bound_inference(settings, stays_on_device, extra_arguments)
+    return [*lines, "def infer():", f"    return session.run(None, feed{extra_arguments})"]

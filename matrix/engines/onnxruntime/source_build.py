@@ -26,8 +26,8 @@ def plan_source_build(runtime: OnnxRuntimeSettings, cuda: CudaPlan | None) -> So
         flags.setdefault("CMAKE_CUDA_ARCHITECTURES", targets)
     added = arguments[len(runtime.arguments) :]
     added += [f"{name}={value}" for name, value in flags.items() if name not in runtime.flags]
-    is_brought = runtime.flags or runtime.arguments
-    notes = (f"Added to your build flags: {' '.join(added)}.",) if is_brought and added else ()
+    has_user_flags = runtime.flags or runtime.arguments
+    notes = (f"Added to your build flags: {' '.join(added)}.",) if has_user_flags and added else ()
     if flags:
         arguments += ["--cmake_extra_defines", *(f"{k}={v}" for k, v in sorted(flags.items()))]
     compiler, selection = compiler_setup(runtime)

@@ -15,7 +15,7 @@ from matrix.engines.source_builds import SourceBuild
 from matrix.errors import ConflictFixes, SettingsConflict
 from matrix.requirements import CONDA_PREFIX, exact_release
 
-_WITH_WINDOWS = ("opencv-python", "opencv-contrib-python")
+_GUI_DISTRIBUTIONS = ("opencv-python", "opencv-contrib-python")
 
 
 class OpenCVEngine(Engine):
@@ -23,7 +23,7 @@ class OpenCVEngine(Engine):
     binary_name_pattern = r"cv2\.|libopencv_"
     module = "cv2"
     distributions = (
-        *("opencv-python-headless", "opencv-contrib-python-headless", *_WITH_WINDOWS),
+        *("opencv-python-headless", "opencv-contrib-python-headless", *_GUI_DISTRIBUTIONS),
         *("conda:opencv", "conda:py-opencv"),
     )
     devices = ("cpu", "cuda", "opencl")
@@ -43,8 +43,8 @@ class OpenCVEngine(Engine):
         return None
 
     def system_libraries(self, settings: EngineSettings) -> tuple[str, ...]:
-        has_windows = not settings.opencv and settings.packages.keys() & _WITH_WINDOWS
-        return ("libgl1", "libglib2.0-0") if has_windows else ()
+        has_gui = not settings.opencv and settings.packages.keys() & _GUI_DISTRIBUTIONS
+        return ("libgl1", "libglib2.0-0") if has_gui else ()
 
     def distribution(self, settings: EngineSettings) -> str:
         return f"opencv{'-contrib' if settings.opencv_release.contrib else ''}-python-headless"
@@ -65,41 +65,41 @@ class OpenCVEngine(Engine):
     def source_build(self, settings: EngineSettings, cuda: CudaPlan | None) -> SourceBuild:
         return plan_source_build(settings, cuda)
 
-    def _compiled_with_cuda(self, settings: EngineSettings) -> str | None:
+    def _version_compiled_with_cuda(self, settings: EngineSettings) -> str | None:
         """Returns the OpenCV version if a pinned version will be compiled against CUDA."""
         release = settings.opencv_release
         if release.wheel or not is_on(release.flags.get("WITH_CUDA", "ON")):
             return None
         return release.pinned if self.is_chosen(settings) or release.from_source else None
 
-    def _is_old(self, settings: EngineSettings) -> bool:
-        release = self._compiled_with_cuda(settings)
+    def _needs_old_cuda(self, settings: EngineSettings) -> bool:
+        release = self._version_compiled_with_cuda(settings)
         return bool(release and version(release) < version("4.10"))
 
     def preferred_cuda_versions(self, settings: EngineSettings) -> tuple[str, ...]:
-        return (default_cuda_for("11"),) if self._is_old(settings) else ()
+        return (default_cuda_for("11"),) if self._needs_old_cuda(settings) else ()
 
     def preferred_cudnn_version(self, settings: EngineSettings) -> str | None:
-        return "8" if self._is_old(settings) else None
+        return "8" if self._needs_old_cuda(settings) else None
 
     def check_cudnn(
         self, settings: EngineSettings, cuda: str, cudnn: str, other_cuda: ConflictFixes
     ) -> None:
-        opencv = self._compiled_with_cuda(settings)
+        opencv = self._version_compiled_with_cuda(settings)
         if not opencv:
             return
         tables = load_catalogue()["opencv"]
-        others = {"opencv": nearest_first(tables["suggest"], opencv)}
+        other_releases = {"opencv": nearest_first(tables["suggest"], opencv)}
         if version(opencv) < version(
             requirement_for_release(tables["first_for_cuda"], cuda) or "0"
         ):
             reason = f"OpenCV {opencv} does not compile against CUDA {cuda}"
-            raise SettingsConflict(reason, {**others, **other_cuda})
+            raise SettingsConflict(reason, {**other_releases, **other_cuda})
         if version(opencv) < version(
             requirement_for_release(tables["first_for_cudnn"], cudnn) or "0"
         ):
             reason = f"OpenCV {opencv} does not compile against cuDNN {cudnn}"
-            raise SettingsConflict(reason, {**others, "cudnn": ["8"]})
+            raise SettingsConflict(reason, {**other_releases, "cudnn": ["8"]})
 
     def repro_script_lines(self, settings: EngineSettings) -> list[str]:
         options = settings.options

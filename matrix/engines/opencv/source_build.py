@@ -49,16 +49,20 @@ def _usable_flags(flags: dict[str, str]) -> tuple[dict[str, str], list[str]]:
     ), notes
 
 
-def _additions(given: dict[str, str], defaults: dict[str, str], libraries: list[str]) -> list[str]:
+def _added_flags_notes(
+    user_flags: dict[str, str], defaults: dict[str, str], libraries: list[str]
+) -> list[str]:
     """Returns a note that lists what the build adds to the user's flags, if there is anything."""
     added = [
         f"{name}={value}"
         for name, value in defaults.items()
         # BUILD_LIST is extended even if the user has set it.
-        if name not in given or (name == "BUILD_LIST" and value != given[name])
+        if name not in user_flags or (name == "BUILD_LIST" and value != user_flags[name])
     ]
     packages = f", and the Debian packages {', '.join(libraries)}" if libraries else ""
-    return [f"Added to your build flags: {' '.join(added)}{packages}."] if given and added else []
+    return (
+        [f"Added to your build flags: {' '.join(added)}{packages}."] if user_flags and added else []
+    )
 
 
 def plan_source_build(settings: EngineSettings, cuda: CudaPlan | None) -> SourceBuild:
@@ -67,8 +71,8 @@ def plan_source_build(settings: EngineSettings, cuda: CudaPlan | None) -> Source
     with_cuda = is_on(flags.get("WITH_CUDA", "ON" if cuda else "OFF"))
     if with_cuda and not cuda:
         releases = nearest_first(load_catalogue()["cuda"]["images"], "12.4.1")
-        remedies = {"cuda": releases, "opencv.flags.WITH_CUDA": ["OFF"]}
-        raise SettingsConflict("WITH_CUDA is on but no CUDA is chosen", remedies)
+        fixes = {"cuda": releases, "opencv.flags.WITH_CUDA": ["OFF"]}
+        raise SettingsConflict("WITH_CUDA is on but no CUDA is chosen", fixes)
     cuda_off = [n for n in ("WITH_CUDA", "OPENCV_DNN_CUDA") if not is_on(flags.get(n, "ON"))]
     if settings.wants_cuda and cuda_off:
         reason = f"device is cuda but {cuda_off[0]} is off"
@@ -103,7 +107,7 @@ def plan_source_build(settings: EngineSettings, cuda: CudaPlan | None) -> Source
                 )
     compiler, selection = compiler_setup(opencv)
     libraries = [p for name in switched_on for p in tables["flag_packages"].get(name, [])]
-    notes += _additions(opencv.flags, defaults, libraries)
+    notes += _added_flags_notes(opencv.flags, defaults, libraries)
     command = (
         *selection,
         *("python", "/opt/matrix/build_opencv.py", "/src", "/opt/matrix/opencv"),
@@ -114,8 +118,10 @@ def plan_source_build(settings: EngineSettings, cuda: CudaPlan | None) -> Source
     toolchain = (*TOOLCHAIN, *compiler, *libraries)
     release, repositories, folders = _source(opencv, contrib)
     cost = tables["core_minutes"]
-    cards = len({**defaults, **flags}.get("CUDA_ARCH_BIN", "").replace(",", " ").split())
-    minutes = cost["cpu"] + cost["each_architecture"] * cards * with_cuda
+    architecture_count = len(
+        {**defaults, **flags}.get("CUDA_ARCH_BIN", "").replace(",", " ").split()
+    )
+    minutes = cost["cpu"] + cost["each_architecture"] * architecture_count * with_cuda
     title = source_build_title("OpenCV", opencv, cuda if with_cuda else None)
     return SourceBuild(
         "opencv", title, command, toolchain, release, repositories, folders, tuple(notes), minutes

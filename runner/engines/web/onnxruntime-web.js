@@ -1,7 +1,7 @@
 // Runs a model with onnxruntime-web. page.js imports this file as its engine.
 const LEVELS = { off: "disabled", disable: "disabled", on: "all" };
 const isOn = (value) => /^(1|on|true|yes)$/i.test(value);
-const chosen = {};
+const config = {};
 let backend, renderer, session;
 
 export async function start({ device, threads, simd }, options, loadScript) {
@@ -18,15 +18,15 @@ export async function start({ device, threads, simd }, options, loadScript) {
     renderer = [info.vendor, info.architecture, info.description, fallback].filter(Boolean).join(" ");
   }
   const level = options.graph_optimization_level?.toLowerCase();
-  if (level) chosen.graphOptimizationLevel = LEVELS[level] ?? level;
-  if (options.enable_cpu_mem_arena) chosen.enableCpuMemArena = isOn(options.enable_cpu_mem_arena);
-  if (options.enable_mem_pattern) chosen.enableMemPattern = isOn(options.enable_mem_pattern);
+  if (level) config.graphOptimizationLevel = LEVELS[level] ?? level;
+  if (options.enable_cpu_mem_arena) config.enableCpuMemArena = isOn(options.enable_cpu_mem_arena);
+  if (options.enable_mem_pattern) config.enableMemPattern = isOn(options.enable_mem_pattern);
 }
 
 export async function open(url, externalData, profiling) {
   await session?.release?.();
   session = await ort.InferenceSession.create(url, {
-    ...chosen,
+    ...config,
     executionProviders: [backend],
     enableProfiling: profiling,
     ...(externalData.length ? { externalData } : {}),

@@ -7,9 +7,9 @@ const ARRAYS = {
   uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array,
   bool: Uint8Array,
 };
-const LEAST_SETTLE_MS = 1;
+const MIN_WARM_UP_MS = 1;
 // Half a tick of the page's clock. This is the smallest time reported, so no time is ever zero.
-const LEAST_MS = 0.0025;
+const MIN_TIME_MS = 0.0025;
 const printed = [];
 let feeds = [];
 
@@ -45,7 +45,7 @@ function base64(array) {
 async function timed(feed) {
   const start = performance.now();
   await engine.run(feed);
-  return Math.max(performance.now() - start, LEAST_MS);
+  return Math.max(performance.now() - start, MIN_TIME_MS);
 }
 
 const calls = {
@@ -79,7 +79,7 @@ const calls = {
   timeOne: (position) => timed(feeds[position]),
 
   async settle(seconds) {
-    const deadline = performance.now() + Math.max(seconds * 1e3, LEAST_SETTLE_MS);
+    const deadline = performance.now() + Math.max(seconds * 1e3, MIN_WARM_UP_MS);
     let count = 0;
     for (; !count || performance.now() < deadline; count++) await engine.run(feeds.at(-1));
     return count;
@@ -96,8 +96,8 @@ const calls = {
   },
 
   async describe() {
-    const found = await navigator.userAgentData?.getHighEntropyValues(["uaFullVersion"]);
-    const browser = found?.uaFullVersion ? `Chromium ${found.uaFullVersion}` : navigator.userAgent;
+    const agent = await navigator.userAgentData?.getHighEntropyValues(["uaFullVersion"]);
+    const browser = agent?.uaFullVersion ? `Chromium ${agent.uaFullVersion}` : navigator.userAgent;
     return { ...(await engine.describe()), browser };
   },
 

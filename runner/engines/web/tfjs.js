@@ -63,16 +63,16 @@ export async function run(feed) {
 
 export function describe() {
   const backend = tf.getBackend();
-  const about = { runtime: `tfjs ${tf.version.tfjs}`, backend, threads: 1 };
+  const details = { runtime: `tfjs ${tf.version.tfjs}`, backend, threads: 1 };
   if (backend === "wasm" && tf.env().get("WASM_HAS_MULTITHREAD_SUPPORT")) {
-    about.threads = tf.wasm.getThreadsCount();
+    details.threads = tf.wasm.getThreadsCount();
   }
   if (backend === "webgl") {
     const gl = tf.backend().gpgpu.gl;
     const unmasked = gl.getExtension("WEBGL_debug_renderer_info")?.UNMASKED_RENDERER_WEBGL;
-    Object.assign(about, { renderer: gl.getParameter(unmasked ?? gl.RENDERER), threads: null });
+    Object.assign(details, { renderer: gl.getParameter(unmasked ?? gl.RENDERER), threads: null });
   }
-  return about;
+  return details;
 }
 
 export const profile = () => profiles;

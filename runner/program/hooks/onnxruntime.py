@@ -18,12 +18,12 @@ from ...engines.ort_options import READ_BACK, RECORDED, SHRINKAGE, pool_size
 from ..models import ModelRecorder, ProgramModel
 from . import wrap_method
 
-_MODEL = "_matrix_model"
+_MODEL_ATTRIBUTE = "_matrix_model"
 _ON_CUDA = ("CUDA", "Tensorrt", "NvTensorRTRTX")
 
 
 @contextlib.contextmanager
-def _changed(options: Any, values: dict[str, Any]) -> Iterator[None]:
+def _overridden(options: Any, values: dict[str, Any]) -> Iterator[None]:
     """Sets attributes of the session options, and restores the old values afterwards.
 
     The program may open more sessions with the same options, and SessionOptions cannot be copied.
@@ -38,7 +38,7 @@ def _changed(options: Any, values: dict[str, Any]) -> Iterator[None]:
             setattr(options, name, value)
 
 
-class _Profiled:
+class _ProfiledSession:
     """A second session for a program's model, with the same options and with profiling on."""
 
     def __init__(
@@ -46,9 +46,9 @@ class _Profiled:
         model: ProgramModel,
         source: Any,
         options: Any,
-        as_opened: dict[str, Any],
-        *more: Any,
-        **named: Any,
+        original_values: dict[str, Any],
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         options = options or ort.SessionOptions()
         folder = os.environ.get("MATRIX_SCRATCH") or tempfile.gettempdir()
@@ -59,8 +59,8 @@ class _Profiled:
         }
         if not (source and os.path.isfile(source)):
             source = model.content[:] if model.content else source
-        with _changed(options, {**as_opened, **for_profile}):
-            self._session = ort.InferenceSession(source, options, *more, **named)
+        with _overridden(options, {**original_values, **for_profile}):
+            self._session = ort.InferenceSession(source, options, *args, **kwargs)
 
     def bind(self, feed: InputTensors) -> Callable[[], Sequence[Any]]:
         return functools.partial(self._session.run, None, feed)
@@ -69,45 +69,47 @@ class _Profiled:
         """Does nothing, because the session collects the profile."""
 
     def profiled_runs(self) -> list[list[LayerTime]]:
-        on_gpu = _leading(self._session.get_providers()) in _ON_CUDA
+        on_gpu = _first_provider(self._session.get_providers()) in _ON_CUDA
         return ort_profile.parse_runs(ort_profile.end_profile(self._session), None, on_gpu)
 
 
-def _leading(providers: Any) -> str:
+def _first_provider(providers: Any) -> str:
     """Returns the short name of the provider that is offered the nodes first.
 
     The Azure provider is skipped, because that provider only calls a remote service.
     """
-    names = (own if isinstance(own, str) else own[0] for own in providers or ())
+    names = (provider if isinstance(provider, str) else provider[0] for provider in providers or ())
     short = (name.replace("ExecutionProvider", "") for name in names)
     return next((name for name in short if name != "Azure"), "CPU")
 
 
-def _why_not(provider: str) -> str:
+def _fallback_reason(provider: str) -> str:
     is_cuda = provider in _ON_CUDA
     if f"{provider}ExecutionProvider" not in ort.get_available_providers():
         build = "onnxruntime-gpu, and no other onnxruntime" if is_cuda else "a build that has it"
         return f"this onnxruntime {ort.__version__} has no such provider. Install {build}"
-    if is_cuda and (fault := cuda_driver.probe(0).get("fault")):
-        return f"{fault}. Give the environment a GPU, and run `matrix doctor --gpu`"
+    if is_cuda and (driver_error := cuda_driver.probe(0).get("fault")):
+        return f"{driver_error}. Give the environment a GPU, and run `matrix doctor --gpu`"
     if provider == "CUDA" and importlib.util.find_spec("nvidia"):
         return "the provider failed; the log says why. NVIDIA's wheels need `preload_dlls()`"
     return "the provider failed; the log says why"
 
 
-class _Opened:
+class _SessionState:
     """The providers and options of the latest session that was opened for a model."""
 
     def __init__(self, entries: dict[str, str]) -> None:
         self.read_back = dict(entries)
-        self.asked = self._running = "CPU"
+        self.requested = self._running = "CPU"
 
     def read(self, session: Any, model: ProgramModel) -> None:
         options, providers = session.get_session_options(), session.get_providers()
-        self._running = _leading(providers)
-        own = session.get_provider_options().get(f"{self._running}ExecutionProvider", {})
-        model.gpu = int(own.get("device_id", 0)) if self._running in _ON_CUDA else None
-        values = _values(options)
+        self._running = _first_provider(providers)
+        provider_options = session.get_provider_options().get(
+            f"{self._running}ExecutionProvider", {}
+        )
+        model.gpu = int(provider_options.get("device_id", 0)) if self._running in _ON_CUDA else None
+        values = _session_option_values(options)
         for name in ("intra_op_num_threads", "inter_op_num_threads"):
             values[name] = pool_size(options, name, ort.__version__)
         self.read_back = {
@@ -115,40 +117,45 @@ class _Opened:
             "runtime": f"onnxruntime {ort.__version__}",
             "provider": ", ".join(providers),
             **{name: str(value).rpartition(".")[2] for name, value in values.items()},
-            **{name: own[name] for name in RECORDED if name in own},
+            **{name: provider_options[name] for name in RECORDED if name in provider_options},
         }
 
     def facts(self) -> dict[str, str]:
-        asked, running = self.asked, self._running
-        if asked in ("CPU", running):
+        requested, running = self.requested, self._running
+        if requested in ("CPU", running):
             return dict(self.read_back)
         ran_on = "the CPU" if running == "CPU" else running
-        return {**self.read_back, "fallback": fallback_fact(asked, _why_not(asked), ran_on)}
+        return {
+            **self.read_back,
+            "fallback": fallback_fact(requested, _fallback_reason(requested), ran_on),
+        }
 
 
-def _values(options: Any) -> dict[str, Any]:
+def _session_option_values(options: Any) -> dict[str, Any]:
     return {name: getattr(options, name) for name in READ_BACK if hasattr(options, name)}
 
 
-def _asked(providers: Any = None, *_: Any, **__: Any) -> str:
+def _requested_provider(providers: Any = None, *_: Any, **__: Any) -> str:
     """Returns the provider that the program asked for.
 
     Among the providers listed before the CPU, the first that this build has is preferred.
     """
-    listed = [_leading([own]) for own in providers or () if "Azure" not in str(own)]
-    wanted = listed[: listed.index("CPU")] if "CPU" in listed else listed
-    present = [_leading([own]) for own in ort.get_available_providers()]
-    return next((name for name in wanted if name in present), next(iter(wanted), "CPU"))
+    listed = [
+        _first_provider([provider]) for provider in providers or () if "Azure" not in str(provider)
+    ]
+    before_cpu = listed[: listed.index("CPU")] if "CPU" in listed else listed
+    available = [_first_provider([provider]) for provider in ort.get_available_providers()]
+    return next((name for name in before_cpu if name in available), next(iter(before_cpu), "CPU"))
 
 
-class _Tap:
+class _OnnxRuntimeHooks:
     """The hooks for onnxruntime. Each public method wraps a method of the runtime."""
 
-    def __init__(self, models: ModelRecorder) -> None:
-        self._models = models
+    def __init__(self, recorder: ModelRecorder) -> None:
+        self._recorder = recorder
         # The configuration entries of each SessionOptions, by id. onnxruntime cannot list them.
         self._entries: dict[int, dict[str, str]] = {}
-        self._opened: dict[str, _Opened] = {}
+        self._sessions: dict[str, _SessionState] = {}
 
     def new_options(self, original: Any, options: Any) -> None:
         original(options)
@@ -164,31 +171,33 @@ class _Tap:
         session: Any,
         path_or_bytes: Any,
         sess_options: Any = None,
-        *more: Any,
-        **named: Any,
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
-        self._models.open(lambda: original(session, path_or_bytes, sess_options, *more, **named))
-        model = self._models.model(path_or_bytes)
-        setattr(session, _MODEL, model)
-        opened = self._opened[model.name] = _Opened(self._entries.get(id(sess_options), {}))
-        opened.asked = _asked(*more, **named)
-        opened.read(session, model)
+        self._recorder.open(lambda: original(session, path_or_bytes, sess_options, *args, **kwargs))
+        model = self._recorder.model(path_or_bytes)
+        setattr(session, _MODEL_ATTRIBUTE, model)
+        state = self._sessions[model.name] = _SessionState(self._entries.get(id(sess_options), {}))
+        state.requested = _requested_provider(*args, **kwargs)
+        state.read(session, model)
         path = None if isinstance(path_or_bytes, bytes) else os.path.abspath(path_or_bytes)
-        model.facts = opened.facts
+        model.facts = state.facts
         model.build_information = getattr(ort, "get_build_info", str)
-        given = model, path, sess_options, _values(sess_options)
-        model.profiled = functools.partial(_Profiled, *given, *more, **named)
+        session_arguments = model, path, sess_options, _session_option_values(sess_options)
+        model.profiled = functools.partial(_ProfiledSession, *session_arguments, *args, **kwargs)
 
-    def set_providers(self, original: Any, session: Any, *more: Any, **named: Any) -> None:
-        self._models.open(lambda: original(session, *more, **named))
-        if model := getattr(session, _MODEL, None):
-            opened = self._opened[model.name]
+    def set_providers(self, original: Any, session: Any, *args: Any, **kwargs: Any) -> None:
+        self._recorder.open(lambda: original(session, *args, **kwargs))
+        if model := getattr(session, _MODEL_ATTRIBUTE, None):
+            state = self._sessions[model.name]
             # When a provider fails during a run, onnxruntime itself calls set_providers with a
             # fallback list, which is not the program's request.
-            if not (more and more[0] is getattr(session, "_fallback_providers", ())):
-                opened.asked = _asked(*more, **named)
-            opened.read(session, model)
-            model.profiled = functools.partial(_Profiled, *model.profiled.args[:4], *more, **named)
+            if not (args and args[0] is getattr(session, "_fallback_providers", ())):
+                state.requested = _requested_provider(*args, **kwargs)
+            state.read(session, model)
+            model.profiled = functools.partial(
+                _ProfiledSession, *model.profiled.args[:4], *args, **kwargs
+            )
 
     def run(
         self,
@@ -201,43 +210,43 @@ class _Tap:
         def inputs() -> InputTensors:
             if run_options:
                 self._note_shrinkage(model, run_options)
-            return self._models.copied(input_feed)
+            return self._recorder.copied(input_feed)
 
         def outputs(result: Any) -> dict[str, Any]:
             return dict(zip(output_names or [port.name for port in session.get_outputs()], result))
 
         action = functools.partial(original, session, output_names, input_feed, run_options)
-        model = getattr(session, _MODEL, None)
-        return self._models.call(model, action, inputs, outputs) if model else action()
+        model = getattr(session, _MODEL_ATTRIBUTE, None)
+        return self._recorder.call(model, action, inputs, outputs) if model else action()
 
     def _note_shrinkage(self, model: Any, run_options: Any) -> None:
         try:
             entry = run_options.get_run_config_entry(SHRINKAGE)
-            self._opened[model.name].read_back[SHRINKAGE] = entry
+            self._sessions[model.name].read_back[SHRINKAGE] = entry
         except RuntimeError:
             return
 
-    def run_bound(self, original: Any, session: Any, *more: Any, **named: Any) -> Any:
-        action = functools.partial(original, session, *more, **named)
-        model = getattr(session, _MODEL, None)
-        return self._models.call(model, action) if model else action()
+    def run_bound(self, original: Any, session: Any, *args: Any, **kwargs: Any) -> Any:
+        action = functools.partial(original, session, *args, **kwargs)
+        model = getattr(session, _MODEL_ATTRIBUTE, None)
+        return self._recorder.call(model, action) if model else action()
 
-    def run_later(self, *arguments: Any, **named: Any) -> Any:
-        self._models.is_asynchronous = True
-        return self.run_bound(*arguments, **named)
+    def run_async(self, *arguments: Any, **kwargs: Any) -> Any:
+        self._recorder.is_asynchronous = True
+        return self.run_bound(*arguments, **kwargs)
 
 
-def install_hooks(models: ModelRecorder) -> None:
-    own = _Tap(models)
-    wrap_method(ort.SessionOptions, "__init__", models, own.new_options)
-    wrap_method(ort.SessionOptions, "add_session_config_entry", models, own.add_entry)
-    taps: dict[str, Callable[..., Any]] = {
-        "__init__": own.open,
-        "set_providers": own.set_providers,
-        "run": own.run,
-        "run_with_iobinding": own.run_bound,
-        "run_with_ort_values": own.run_bound,
-        "run_async": own.run_later,
+def install_hooks(recorder: ModelRecorder) -> None:
+    hooks = _OnnxRuntimeHooks(recorder)
+    wrap_method(ort.SessionOptions, "__init__", recorder, hooks.new_options)
+    wrap_method(ort.SessionOptions, "add_session_config_entry", recorder, hooks.add_entry)
+    hooks_by_method: dict[str, Callable[..., Any]] = {
+        "__init__": hooks.open,
+        "set_providers": hooks.set_providers,
+        "run": hooks.run,
+        "run_with_iobinding": hooks.run_bound,
+        "run_with_ort_values": hooks.run_bound,
+        "run_async": hooks.run_async,
     }
-    for name, tapped in taps.items():
-        wrap_method(ort.InferenceSession, name, models, tapped)
+    for name, hook in hooks_by_method.items():
+        wrap_method(ort.InferenceSession, name, recorder, hook)
