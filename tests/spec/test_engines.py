@@ -37,7 +37,7 @@ def test_a_version_implies_its_engine(settings, text, engine):
             "builtin:stem",
             "2: streams: onnxruntime-web runs in a browser",
         ),
-        ("engine: onnxruntime-web\npace: 30fps", "builtin:stem", "has no pace"),
+        ("engine: onnxruntime-web\npace: 30fps", "builtin:stem", "runs in a browser, without pace"),
         (
             "onnxruntime-web: ../elsewhere",
             "builtin:stem",
