@@ -55,7 +55,7 @@ def test_external_data_travels_with_the_model(work, external):
 )
 def test_damaged_external_data(work, external, damage, words):
     damage(external)
-    with pytest.raises(MatrixError, match=rf"m\.data, are {words}"):
+    with pytest.raises(MatrixError, match=rf"weight file m\.data is {words}"):
         work()
 
 
