@@ -54,9 +54,7 @@ def _agree_where_not_finite(expected: Any, actual: Any) -> bool:
 
 
 def relative_error(expected: Any, actual: Any) -> float:
-    """Returns the largest error, relative to the value's magnitude plus the tensor's mean
-    magnitude.
-    """
+    """Returns the largest error, relative to the value's size plus the tensor's mean size."""
     if not _are_floats(expected, actual):
         return 0.0 if np.array_equal(expected, actual) else np.inf
     if not _agree_where_not_finite(expected, actual):

@@ -19,9 +19,7 @@ _MAX_BLOCKED_SHARE = 0.1
 
 
 def _blocked_share(launches: tuple[RecordedLaunch, ...]) -> float | None:
-    """Returns the share of time spent blocked, or None if it is unknown or pausing would distort
-    it.
-    """
+    """Returns the share of time spent blocked. None if unknown, or if pausing is not safe."""
     shares = []
     for launch in launches:
         free, counters = launch.start.free, [block.counters for block in launch.blocks]

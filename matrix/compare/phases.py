@@ -78,9 +78,7 @@ def _stall_pattern(extra_ms: Any) -> GapPattern | None:
 
 
 def _stretch_pattern(extra_ms: Any) -> GapPattern | None:
-    """Finds a late, early or growing gap from how the cumulative gap bends away from a straight
-    line.
-    """
+    """Finds a late, early or growing gap from the bend in the cumulative gap."""
     count, total = len(extra_ms), np.cumsum(extra_ms) / extra_ms.sum()
     bend = total - np.arange(1, count + 1) / count
     bend_index = int(np.abs(bend).argmax())

@@ -72,9 +72,7 @@ def thresholds_for(run: RunFolder) -> Thresholds:
 def judge_series(
     baseline: ResultSeries, candidate: ResultSeries, metric: str, thresholds: Thresholds
 ) -> Judgement:
-    """Returns the verdict on two environments, with the `--not-slower` answer if the run asks for
-    it.
-    """
+    """Returns the verdict on two environments, and the `--not-slower` answer if requested."""
     sides, metric_definition = (
         (baseline.launches, candidate.launches, baseline.control_launches),
         METRICS[metric],

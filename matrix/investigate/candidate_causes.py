@@ -156,10 +156,9 @@ class EnvironmentDifferences:
                 yield candidate
 
     def _container_only_value(self, key: str, values: tuple[str | None, str | None]) -> str | None:
-        """Returns the value of a container's variable that must not be tested outside the
-        container.
+        """Returns the value of a container's variable that must not be tested on the host.
 
-        Outside, the program sees the user's files, and the variable may name a path or a service.
+        On the host, the program sees the user's files, and the variable may name a path or a service.
         """
         sides = [side.launcher.supports(SettingTrait.NEEDS_CONTAINER) for side in self.pair]
         is_program_variable = top_level_setting(key) == "env" and any(
@@ -226,9 +225,7 @@ class EnvironmentDifferences:
         ]
 
     def _from_program_files(self, from_settings: list[CandidateCause]) -> Iterator[CandidateCause]:
-        """Yields a candidate if one side ran the user's files and the other a differing copy in its
-        image.
-        """
+        """Yields a candidate if one side ran the user's files and the other a different copy."""
         sources = [facts.get("program_source") for facts in self.facts]
         is_in_spec = any(candidate.name == "program.use_folder" for candidate in from_settings)
         if is_in_spec or not self._differing_files or set(sources) != {"folder", "image"}:

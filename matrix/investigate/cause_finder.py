@@ -193,9 +193,7 @@ class CauseFinder:
         return smaller
 
     def _confirm(self, suggested: list[CandidateNames]) -> Judgement | None:
-        """Tests the sets, and returns the judgement of all other candidates if they still have a
-        gap.
-        """
+        """Tests the sets. Returns the judgement of the other candidates if they have a gap."""
         self._unconfirmed = suggested
         return self._classify_candidates(
             dict(zip(suggested, self._experiments.measure_added(suggested), strict=True))
@@ -214,9 +212,7 @@ class CauseFinder:
         return self._rule_out_rest(rest)
 
     def _rule_out_rest(self, rest: CandidateNames) -> Judgement | None:
-        """Tests the remaining candidates in a separate run, since `same` needs much longer
-        launches.
-        """
+        """Tests the remaining candidates separately, since `same` needs much longer launches."""
         if not rest:
             return None
         enough = self._negligible_effect if self._is_brief and self.conclusions.causes else 0

@@ -110,9 +110,7 @@ class DivergenceSearch:
         return self.source.subgraph_for_outputs(results)
 
     def _cut(self, subgraph: Subgraph, random_weights: bool) -> tuple[Any, Tensors]:
-        """Cuts out a submodel that is fed the baseline's tensors, since rounding depends on last
-        bits.
-        """
+        """Cuts out a submodel fed with the baseline's tensors, whose last bits decide rounding."""
         before = (
             None if random_weights else self._compare_from_inputs(self.source.inputs_of(subgraph))
         )

@@ -158,9 +158,7 @@ class _PinTracer:
 
     @staticmethod
     def _requirement_files(tool: str, action: str, words: list[str]) -> Iterator[tuple[str, bool]]:
-        """Yields the files that an installer reads, and whether each is in a format other than
-        pip's.
-        """
+        """Yields the files that an installer reads, and whether each has a non-pip format."""
         if tool in ("uv", "poetry"):
             yield from ((name, True) for name in ("pyproject.toml", f"{tool}.lock"))
             return

@@ -163,8 +163,7 @@ class TimingExperiments:
         return [outcome[0].estimate(outcome[1]) if outcome else None for outcome in outcomes]
 
     def required_context(self, origin: int, names: CandidateNames) -> CandidateNames:
-        """Returns the candidates that must move too, so that a container's setting is in a
-        container.
+        """Returns the candidates that must also move, so that a container's setting applies.
 
         The container's packages move with it, because pinning them would need a build.
         """

@@ -58,9 +58,7 @@ class _ScriptSide:
 
 
 def _runtime_version(settings: Settings, facts: Facts) -> list[tuple[str, str, str, str]]:
-    """Returns a version check by module, since a maintainer may use a source build or another
-    wheel.
-    """
+    """Returns a version check by module, since the runtime may be built from source."""
     engine = settings.runtime
     release = re.search(r" (\d+(\.\d+)*)", facts.get("runtime", ""))
     if not release:
