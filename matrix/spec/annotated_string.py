@@ -1,4 +1,8 @@
-"""Values that remember what was left out of the file or script that they came from."""
+"""Attaches notes to a setting's value.
+
+The notes tell the user which parts of a package file or a build script were left out when the value
+was read.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,6 +14,8 @@ _MOST_NAMED = 8
 
 
 class AnnotatedString(LocatedString):
+    """A value that was read from a file or a script, with notes on what was left out."""
+
     notes: Sequence[str] = ()
 
 
@@ -24,12 +30,13 @@ def is_from_a_file(value: object) -> bool:
 
 
 def notes_of(values: Iterable[Any]) -> list[str]:
+    """Returns the distinct notes of all the values, with credentials hidden."""
     found = (note for value in values if isinstance(value, AnnotatedString) for note in value.notes)
     return [secrets.redact(note) for note in dict.fromkeys(found)]
 
 
 def abbreviate_list(names: Iterable[str]) -> str:
-    """A list for a note, which stays one line however many there are."""
+    """Joins the first few names with commas and counts the rest, so that a note stays short."""
     listed = list(dict.fromkeys(names))
     more = f" and {len(listed) - _MOST_NAMED} more" if len(listed) > _MOST_NAMED else ""
     return ", ".join(listed[:_MOST_NAMED]) + more

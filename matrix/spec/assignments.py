@@ -1,4 +1,4 @@
-"""Settings that are typed as KEY=VALUE on a command line."""
+"""Parses settings that are typed as KEY=VALUE on a command line."""
 
 import functools
 import re
@@ -8,12 +8,12 @@ from matrix.errors import MatrixError
 from matrix.spec.document import parse_document, to_plain_data
 
 ASSIGNMENT = re.compile(r"([A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
-# Within double quotes, a backslash that ends a Windows path does not escape the closing one.
-# An apostrophe follows a letter or a digit, and opens no quote.
+# A backslash at the end of a Windows path does not escape the closing double quote. A single quote
+# after a letter or a digit is an apostrophe, and does not start quoted text.
 _QUOTED = r""""(?:\\"|[^"])*"|(?<![^\W_])'[^']*'"""
 _ESCAPED = r"""\\['" ]"""
 _DEEPEST = 8
-# Each round allows one more level of brackets, as in {size: {values: [1, 2]}}.
+# Each step of `reduce` allows one more level of brackets, as in {size: {values: [1, 2]}}.
 _NESTED = functools.reduce(
     lambda inner, _: rf"[\[{{](?:[^\[\]{{}}]|{inner})*+[\]}}]", range(_DEEPEST), "(?!)"
 )
@@ -26,10 +26,13 @@ _BETWEEN_ASSIGNMENTS = re.compile(
 
 
 def _unquoted(text: str) -> str:
-    """As a shell reads one word. Any other text, such as a command line, stays as it is typed."""
+    """Removes quotes and escapes from one word, as a shell does.
+
+    Text with several words, such as a command line, is returned unchanged.
+    """
     parts = _PART.findall(text)
     if parts[:1] in (["'"], ['"']):
-        raise MatrixError("a KEY=VALUE has a quote that is never closed. Close it.")
+        raise MatrixError("a KEY=VALUE has a quote that is never closed. Close the quote.")
     if any(re.fullmatch(r"[\s;&|()]", part) for part in parts):
         return text
 
@@ -44,7 +47,7 @@ def _unquoted(text: str) -> str:
 def _value(typed: str, key: str) -> Any:
     text = typed if typed[:1] in ("[", "{") else _unquoted(typed)
     if text != typed and key.startswith("env."):
-        # Quotes let a variable be empty, or hold JSON or the word null.
+        # A quoted variable stays text, so the value can be empty, JSON or the word null.
         return text
     if text[:1] in ("[", "{"):
         return to_plain_data(parse_document(text.encode(errors="replace"), key))
@@ -52,13 +55,13 @@ def _value(typed: str, key: str) -> Any:
 
 
 def split_assignments(text: str) -> list[str]:
-    """Splits `A=1 B=2`. A space that no KEY= follows is part of a value."""
+    """Splits `A=1 B=2` into assignments. A space is part of a value unless KEY= follows."""
     words, start = [], 0
     for found in _BETWEEN_ASSIGNMENTS.finditer(text):
         if found["gap"]:
             words.append(text[start : found.start()])
             start = found.end()
-    # As in A=1 'B=a b', quotes may enclose the key too.
+    # The quotes may enclose the key too, as in A=1 'B=a b'. Move the opening quote to the value.
     return [re.sub(r"""^(['"])([^=]*=)""", r"\2\1", w) for w in (*words, text[start:].rstrip())]
 
 
@@ -66,7 +69,7 @@ def _split(word: str) -> tuple[str, str]:
     found = ASSIGNMENT.fullmatch(word)
     if not found:
         raise MatrixError(f"'{word}' is not KEY=VALUE, such as threads=2.")
-    # No setting is typed in capitals, and most variables are.
+    # A name in capitals is an environment variable, since no setting is written in capitals.
     return f"env.{found[1]}" if re.fullmatch(r"[A-Z][A-Z\d_]+", found[1]) else found[1], found[2]
 
 
@@ -78,11 +81,12 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse_settings(words: list[str]) -> dict[str, Any]:
+    """Returns the value of each KEY=VALUE word, by key."""
     return _distinct([(key, _value(text, key)) for key, text in map(_split, words)])
 
 
 def parse_axes(words: list[str]) -> dict[str, list[Any]]:
-    """The values of each KEY=A,B."""
+    """Returns the list of values of each KEY=A,B word, by key."""
     return _distinct(
         [
             (key, [_value(part.strip(), key) for part in _ONE_VALUE.findall(text) or [""]])

@@ -1,4 +1,7 @@
-"""Reads CMake flags as people bring them: a command line, a list of -D lines, or a whole script."""
+"""Reads the CMake flags of a source build, such as `opencv.flags`.
+
+The flags may be given as a command line, a list of -D lines, or a whole build script.
+"""
 
 import fnmatch
 import itertools
@@ -20,24 +23,24 @@ from matrix.spec.values import resolve_path
 _MAX_BYTES = 200_000
 _CMAKE = re.compile(r"(.*[/\\>])?(cmake3?(\.exe)?|\$\{cmake\w*\})", re.IGNORECASE)
 _OTHER_MODES = {"--build", "--install", "-E", "-P", "--version"}
-# Where and how the tree is built is decided by the Dockerfile.
+# These options say where and how to build, which the generated Dockerfile decides.
 _TAKES_A_VALUE = {"-G", "-S", "-B", "-A", "-T", "-C", "--preset", "--toolchain", "--config"}
 _BUILDS = {"make", "ninja"}
-# What CMake takes from its environment.
+# The environment variables that CMake reads.
 _VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAARCHS")
 _DEFINITION = re.compile(r"\w+(:\w+)?=")
 _CONDITIONAL = (
-    "holds flags that depend on how the script is run. Keep the lines for your case, without "
-    "their conditions."
+    "holds flags that depend on how the script is run. Keep only the lines that apply to your "
+    "build, without their conditions."
 )
 
 
 @dataclass
 class _Call:
-    """One run of CMake."""
+    """One call of CMake in a script."""
 
     command: ScriptCommand
-    # Its place among the script's commands.
+    # The index of the call among the script's commands.
     position: int = 0
     flags: dict[str, str] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)
@@ -45,7 +48,10 @@ class _Call:
 
 
 def parse_cmake_flags(key: str, value: Any, folder: Path, project: str = "") -> dict[str, str]:
-    """Where a script builds several things, `project` is the one that is wanted."""
+    """Returns the CMake flags in pasted text, a list or a file, by name.
+
+    If a script builds several projects, `project` names the project whose flags are wanted.
+    """
     text = "\n".join(map(_as_word, value)) if isinstance(value, list) else str(value)
     path, line = None, None
     if (found := re.fullmatch(r"([^=]+):(\d{1,9})", text)) and os.path.isfile(
@@ -74,13 +80,13 @@ def parse_cmake_flags(key: str, value: Any, folder: Path, project: str = "") -> 
 
 
 def _as_word(item: Any) -> str:
-    """A list entry such as `CMAKE_CXX_FLAGS=-O3 -g` is one flag, spaces and all."""
+    """Quotes a list entry such as `CMAKE_CXX_FLAGS=-O3 -g`, which is one flag despite its space."""
     is_one_flag = re.fullmatch(r"\w+(:\w+)?=[^'\"]*", str(item))
     return shlex.quote(item) if is_one_flag else str(item)
 
 
 def _joined(commands: list[ScriptCommand]) -> Iterator[ScriptCommand]:
-    """A line that starts with a flag goes on from the one before, whose backslash was lost."""
+    """Joins a line that starts with a flag to the previous line, whose backslash was lost."""
     pending = None
     for command in commands:
         if pending and re.match(r"[-–—]|\.\.", command.words[0]):
@@ -110,7 +116,10 @@ def _listed_call(script: ParsedScript) -> _Call:
     call = _call(_as_list(script), script, is_list=True)
     for name, variable in script.variables.items():
         if variable.has_flags and variable.words is None and not call.flags:
-            message = f"{name} is set inside a RUN or a condition. Paste its flags by themselves."
+            message = (
+                f"{name} is set inside a RUN or a condition. Paste only the flags that {name} "
+                "holds."
+            )
             raise ScriptSyntaxError(variable.line, message)
         if name in script.used and not variable.has_flags and name not in call.flags:
             call.unused.append(f"{name} (read as a variable)")
@@ -118,7 +127,7 @@ def _listed_call(script: ParsedScript) -> _Call:
 
 
 def _as_list(script: ParsedScript) -> ScriptCommand:
-    """With no command to give them to, every -D and every NAME=VALUE is a flag."""
+    """Reads a script that never calls CMake. Every -D and every NAME=VALUE is then a flag."""
     words: list[str] = []
     with_flags: list[ScriptCommand] = []
     for command in script.commands:
@@ -145,14 +154,17 @@ def _listed_words(command: ScriptCommand, script: ParsedScript) -> Iterator[str]
 
 
 def _holds_flags(name: str, value: str) -> bool:
-    """As CMAKE_ARGS does. In CMAKE_CXX_FLAGS, a -D is the compiler's."""
+    """Returns whether a variable holds CMake flags, as CMAKE_ARGS does.
+
+    A -D in a variable such as CMAKE_CXX_FLAGS is a flag for the compiler instead.
+    """
     is_compilers = re.search(r"(C|CXX|CPP|CUDA|NVCC|LINKER)_?FLAGS|DEFINITIONS", name)
     flags = r"\s*((\$\{\w+\}|-G ?\S+)\s+)*-D\s*\w+(:\w+)?="
     return not is_compilers and bool(re.match(flags, value))
 
 
 def _split(flags: str, line: int) -> list[str]:
-    """As a build's backend splits CMAKE_ARGS, but a backslash may be a Windows path's."""
+    """Splits flags as a build backend splits CMAKE_ARGS, but keeps the backslashes of paths."""
     words = shlex.shlex(flags, posix=True)
     words.whitespace_split, words.commenters, words.escape = True, "", ""
     try:
@@ -184,13 +196,15 @@ def _call(command: ScriptCommand, script: ParsedScript, is_list: bool) -> _Call:
 def _define(call: _Call, definition: str) -> None:
     line = call.command.line
     if quote := re.search("[“”‘’]", definition):  # noqa: RUF001
-        raise ScriptSyntaxError(line, f"{quote[0]} is a curly quote. Type a straight one.")
+        raise ScriptSyntaxError(line, f"{quote[0]} is a curly quote. Type a straight quote.")
     name, equals, value = definition.partition("=")
     if not equals:
         raise ScriptSyntaxError(line, f"'-D {definition}' has no value. Write -D NAME=VALUE.")
     if not re.fullmatch(r"[A-Za-z_][\w.-]*(:\w+)?", name):
-        raise ScriptSyntaxError(line, f"'{name}' is not the name of a flag. Write it out.")
-    # CMake itself takes off trailing spaces, and single quotes around the whole value.
+        raise ScriptSyntaxError(
+            line, f"'{name}' is not the name of a flag. Write the name in full."
+        )
+    # CMake also removes trailing spaces, and single quotes around the whole value.
     call.flags[name.partition(":")[0]] = re.sub(r"^'(.*)'$", r"\1", value.rstrip(" \t"))
 
 
@@ -208,7 +222,7 @@ def _other_word(call: _Call, word: str, script: ParsedScript) -> None:
 
 def _chosen(calls: list[_Call], project: str, line: int | None, path: Path | None) -> _Call:
     if not calls[0].flags:
-        message = "found no -D NAME=VALUE. Paste some, or name a file of them."
+        message = "found no -D NAME=VALUE. Paste the flags, or name a file that has them."
         raise ScriptSyntaxError(calls[0].command.line, message)
 
     def names(call: _Call) -> Iterator[str]:
@@ -226,8 +240,10 @@ def _chosen(calls: list[_Call], project: str, line: int | None, path: Path | Non
             lines = abbreviate_list(str(one.command.line) for one in own)
             fix = "Keep only the command for this build."
             if path and call.command.line != first.command.line:
-                fix = f"Choose one by its line, as in {path.name}:{first.command.line}."
-            raise ScriptSyntaxError(call.command.line, f"it runs CMake on lines {lines}. {fix}")
+                fix = f"Choose one command by its line, as in {path.name}:{first.command.line}."
+            raise ScriptSyntaxError(
+                call.command.line, f"the script runs CMake on lines {lines}. {fix}"
+            )
         first.flags |= call.flags
         first.unused += call.unused
     taken = {call.position for call in own}
@@ -237,7 +253,10 @@ def _chosen(calls: list[_Call], project: str, line: int | None, path: Path | Non
 
 
 def _goes_on(first: _Call, second: _Call) -> bool:
-    """A run that follows another at once, in the same folder, adds to its cache."""
+    """Returns whether the second call adds to the CMake cache of the first call.
+
+    The second call must directly follow the first, in the same folder and with no condition.
+    """
     is_sure = not (first.command.is_conditional or second.command.is_conditional)
     is_there = second.command.folder == first.command.folder
     is_same_tree = second.folders in (first.folders, ["."])

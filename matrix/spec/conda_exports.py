@@ -1,11 +1,13 @@
-"""Where a conda environment was exported, and what of it holds anywhere else."""
+"""Finds the platform on which a conda environment was exported, and the packages of the export that
+can be installed on other platforms.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
 
 from matrix.requirements import ANY_VERSION, conda_build
 
-# Packages that every export from a system has, and no export from another.
+# For each platform, packages that appear in its exports and in no other platform's exports.
 _SIGNS = {
     "win32": r"vc|vc14_runtime|vs20\d\d_runtime|ucrt",
     "linux x86_64": r"ld_impl_linux-64",
@@ -13,7 +15,7 @@ _SIGNS = {
     "linux": r"_libgcc_mutex|libgcc-ng|libstdcxx-ng",
     "darwin": r"libcxx|appnope|python\.app",
 }
-# What a solver adds by itself, under names and versions that differ between systems and channels.
+# Packages that the solver adds by itself. Their names and versions vary by platform and channel.
 _PLUMBING = re.compile(
     r"_.*|ld_impl_.*|.*_(linux|osx|win)-\w+|xorg-.*|xcb-util.*"
     r"|vc|vc14_runtime|vcomp14|vs20\d\d_runtime|ucrt|m2w?(64)?-.*|msys2-.*|icc_rt"
@@ -24,11 +26,11 @@ _PLUMBING = re.compile(
     r"|expat|icu|krb5|keyutils|alsa-lib|dbus|wayland|jpeg|pthread-stubs|python_abi|blas(-devel)?"
     r"|numpy-base|mkl[-_](fft|random|service|umath)|tbb|anaconda.*"
 )
-# Not written in Python, but their release decides how fast the rest is.
+# Native libraries whose version is kept, because the version affects speed.
 _NUMERIC = re.compile(r"mkl|openblas|libopencv|cuda.*|cudnn|nccl|pytorch-cuda")
-# With no build string to tell, these are libraries unless they are known not to be.
+# A name that starts with "lib" is a system library, apart from these known exceptions.
 _LIBRARY = re.compile(r"lib(?!rosa$|opencv$|cst$|sass$).*")
-# Builds that only Anaconda's own channel has. The hashes are those of its usual compilers.
+# Builds that only Anaconda's `defaults` channel has. The hashes identify its usual compilers.
 _OF_DEFAULTS = re.compile(
     r"_libgcc_mutex=0\.1=main|numpy-base=|python=3[\d.]+=h[\da-f]+_\d+$"
     r"|.*=.*=.*h(06a4308|5eee18b|7b6447c|d3eb1b0|aa95532|2bbff1b|ecd8cb5)_"
@@ -36,14 +38,14 @@ _OF_DEFAULTS = re.compile(
 
 
 def exported_platform(packages: Iterable[str]) -> str | None:
-    """As `sys.platform` names it, with the processor where that shows."""
+    """Returns the export's `sys.platform`, followed by the processor if the packages show it."""
     names = list(packages)
     fitting = (s for s, sign in _SIGNS.items() if any(re.fullmatch(sign, n) for n in names))
     return next(fitting, None)
 
 
 def uses_defaults_channel(channels: set[str], lines: list[str]) -> bool:
-    """Whether an export pins builds of Anaconda's own channel."""
+    """Returns whether an export pins builds from Anaconda's `defaults` channel."""
     if any(map(_OF_DEFAULTS.match, lines)):
         return True
     is_export = (
@@ -54,7 +56,10 @@ def uses_defaults_channel(channels: set[str], lines: list[str]) -> bool:
 
 
 def portable_packages(packages: Mapping[str, str]) -> dict[str, str]:
-    """Without build strings and system libraries. The choice of BLAS, and of CPU or CUDA, stays."""
+    """Returns the packages without build strings and system libraries.
+
+    The choice of BLAS library, and the choice between a CPU and a CUDA build, are kept.
+    """
     kept = {}
     for name, wanted in packages.items():
         release, build = conda_build(wanted)

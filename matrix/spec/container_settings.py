@@ -1,4 +1,4 @@
-"""The values of the container settings that are more than a number or a word."""
+"""Defines and validates the values of container settings such as `mounts` and `entrypoint`."""
 
 import re
 from collections.abc import Iterable
@@ -10,33 +10,34 @@ from matrix.spec.values import matching_pattern, one_of, resolve_path, spec_fold
 
 TMPFS, VOLUME, WRAPPER = "tmpfs", "volume:", "wrapper"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
-# As `gpus`: those that the image's own NVIDIA_VISIBLE_DEVICES names.
+# The value of `gpus` that selects the GPUs in the image's NVIDIA_VISIBLE_DEVICES.
 GPUS_FROM_IMAGE = "image"
 _ULIMITS = (
     *("core", "cpu", "data", "fsize", "locks", "memlock", "msgqueue", "nice", "nofile", "nproc"),
     *("rss", "rtprio", "rttime", "sigpending", "stack"),
 )
-# Even read-only, these reach the daemon's socket, a device or the kernel.
+# Even a read-only mount of these paths exposes the Docker socket, a device or the kernel.
 _PRIVILEGED = re.compile(r"/(var/?)?|/(var/run|run|proc|sys|dev)(/.*)?|.*\.sock")
 
 
 def is_privileged(source: str) -> bool:
+    """Returns whether mounting this host path would give a container control of the host."""
     return bool(_PRIVILEGED.fullmatch(source)) and not source.startswith(
         ("/dev/shm/", "/run/media/")
     )
 
 
 def visible_devices(value: str) -> list[str]:
-    """The GPUs in a value of NVIDIA_VISIBLE_DEVICES, as NVIDIA's container toolkit reads it."""
+    """Returns the GPUs that NVIDIA's container toolkit selects for NVIDIA_VISIBLE_DEVICES."""
     names = [name.strip() for name in value.split(",") if name.strip()]
     word = "void" if "void" in names else next((n for n in names if n in ("all", "none")), None)
     return names if not word else ["all"] if word == "all" else []
 
 
 def gpus_of_image(entries: Iterable[str]) -> list[str]:
-    """Those that NVIDIA's runtime gives to an image with these NAME=VALUE entries."""
+    """Returns the GPUs that NVIDIA's runtime gives to an image with these NAME=VALUE variables."""
     variables = dict(entry.partition("=")[::2] for entry in entries)
-    # The toolkit takes these for an image of nvidia-docker 1, which got every GPU.
+    # The toolkit treats such an image as built for nvidia-docker 1, which passed every GPU.
     is_legacy = variables.get("CUDA_VERSION") and not variables.get("NVIDIA_REQUIRE_CUDA")
     return visible_devices(variables.get(VISIBLE_DEVICES, "all" if is_legacy else ""))
 
@@ -47,7 +48,7 @@ def _source(value: str, info: ValidationInfo) -> str:
         return TMPFS if value.lower() == TMPFS else value
     path = resolve_path(value, spec_folder(info)).resolve()
     if is_privileged(path.as_posix()):
-        raise ValueError(f"{path} would give the container control of its host. Remove it.")
+        raise ValueError(f"{path} would give the container control of its host. Remove this mount.")
     return str(path)
 
 

@@ -1,4 +1,7 @@
-"""Which variables and arguments may leave the machine: those that affect speed or are harmless."""
+"""Decides which variables and arguments may be shared outside this machine.
+
+A value is shared only if it affects speed or is harmless. Every other value is hidden.
+"""
 
 import contextlib
 import re
@@ -26,7 +29,7 @@ _AFFECTS_SPEED = re.compile(
     r"|GLIBC_TUNABLES|LD_PRELOAD|PYTHON(MALLOC|OPTIMIZE|DEVMODE|TRACEMALLOC)|(C|CXX|LD)FLAGS|CC|CXX"
     r"|CMAKE_(ARGS|BUILD_TYPE)|LANG|LC_[A-Z]+|DEBIAN_FRONTEND"
 )
-# These choose which code is loaded, and an image does not build without them.
+# These variables choose which code is loaded, and an image cannot be built without them.
 _FINDS_CODE = re.compile(r"(|PYTHON|\w*LIBRARY_|PKG_CONFIG_|CMAKE_PREFIX_)PATH|VIRTUAL_ENV")
 _FOLDERS = re.compile(r"([/$.~][\w./${}~+-]*)?(:([/$.~][\w./${}~+-]*)?)*")
 _NUMBER = r"[-+]?(\d{1,12}(\.\d*)?|\.\d+)(e[-+]?\d+)?"
@@ -56,7 +59,10 @@ _TOKEN = re.compile(
 
 
 def is_public(name: str, value: str) -> bool:
-    """For a variable or a flag. A positional argument has no name."""
+    """Returns whether the value of a variable or a flag may be shared.
+
+    `name` is empty for a positional argument.
+    """
     if secrets.may_be_credential(name, value) and not _BOOLEAN.fullmatch(value):
         return bool(_REFERENCE.fullmatch(value))
     return bool(
@@ -68,6 +74,7 @@ def is_public(name: str, value: str) -> bool:
 
 
 def unquoted(word: str) -> str:
+    """Returns a shell word without its quotes, or unchanged if a quote is never closed."""
     with contextlib.suppress(ValueError):
         return " ".join(shlex.split(word))
     return word
@@ -75,7 +82,9 @@ def unquoted(word: str) -> str:
 
 @dataclass(frozen=True)
 class DisclosurePolicy:
-    # From the name of a variable or a flag, and its value, to what stands in that value's place.
+    """Masks the private values in variables, command lines and settings."""
+
+    # Each function takes a name and a private value, and returns the text that replaces the value.
     hide_variable: Callable[[str, str], str] = lambda _name, _value: secrets.HIDDEN
     hide_argument: Callable[[str, str], str] = lambda _name, _value: secrets.HIDDEN
     is_project_file: Callable[[str], bool] = lambda _: False
@@ -97,13 +106,15 @@ class DisclosurePolicy:
             return f"{found[1]}={self._value(found[1], found[2])}"
         if _FLAG.fullmatch(word):
             return word
-        # In -pVALUE nothing says where the flag ends.
+        # The end of the flag in -pVALUE is unknown, so everything after the first letter is a
+        # value.
         if re.match(r"-[A-Za-z].", word):
             return word[:2] + self._value(word[:2], word[2:])
         return self._value(flag, word)
 
     def mask_arguments(self, words: Sequence[str]) -> list[str]:
-        """A command, of which the program's name and its script or module stay."""
+        """Masks a command's arguments, but keeps the names of the program, script or module."""
+        # `expects` is the role of the next name: "program", "script", or "" for an argument.
         shown, expects, in_shell = [], "program", False
         for before, word in zip(["", *words], words, strict=False):
             is_code = bool(expects == "script" and re.fullmatch(r"-[a-z]*c|-e", before))
@@ -132,7 +143,7 @@ class DisclosurePolicy:
         return shown
 
     def mask_command_line(self, line: str) -> str:
-        """A shell's line, in which all that stays is as it was typed."""
+        """Masks a shell command line. The parts that are not hidden stay exactly as typed."""
         commands: list[list[re.Match[str]]] = [[]]
         changes = []
         for token in _TOKEN.finditer(line):
@@ -152,13 +163,13 @@ class DisclosurePolicy:
         return line
 
     def mask_setting(self, leaf: str, value: Any) -> Any:
-        """The value of a setting, or of a fact."""
+        """Masks the value of a setting, or of a fact that was recorded about an environment."""
         for prefix in VARIABLE_PREFIXES:
             if leaf.startswith(prefix) and value is not None:
                 shown = self.mask_variable(leaf.removeprefix(prefix), str(value))
                 return value if shown == str(value) else shown
         if leaf in COMMAND_LINE_KEYS and isinstance(value, list):
             return self.mask_arguments(list(map(str, value)))
-        # As text, an interpreter is a path, which may have spaces.
+        # An `interpreter` that is a string is one path, which may contain spaces.
         is_line = leaf in COMMAND_LINE_KEYS and leaf != "interpreter" and isinstance(value, str)
         return self.mask_command_line(value) if is_line else value

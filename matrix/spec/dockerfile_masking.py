@@ -1,11 +1,11 @@
-"""A Dockerfile's text without the variables and arguments that must stay on this machine."""
+"""Hides the private variables and arguments in a Dockerfile before the Dockerfile is shared."""
 
 import json
 import re
 
 from matrix.spec.disclosure import DisclosurePolicy, unquoted
 
-# With its continued lines, and the comments and blank lines between them.
+# Matches one instruction, with its continuation lines and any comments or blank lines among them.
 _INSTRUCTION = re.compile(
     r"^([ \t]*(?:ONBUILD[ \t]+)?(ENV|ARG|CMD|ENTRYPOINT|HEALTHCHECK|RUN)[ \t]+)"
     r"((?:[^\n]*[\\`][ \t\r]*\n(?:[ \t\r]*(?:#[^\n]*)?\n)*)*[^\r\n]*)",
@@ -17,8 +17,11 @@ _IN_RUN = re.compile(_ASSIGNMENT.format(r"[A-Z_][A-Z_\d]*", ";&|()"), re.S)
 
 
 def masked_dockerfile(text: str, disclosure: DisclosurePolicy) -> str:
-    """The arguments of a RUN stay, since they say what is installed."""
-    # The names of images are shared in any case.
+    """Returns the Dockerfile with private values hidden.
+
+    The arguments of a RUN instruction are kept, because they say what is installed.
+    """
+    # Image names are always shared, so a variable that is used in FROM is shared too.
     of_images = re.findall(r"\$\{?(\w+)", " ".join(re.findall(r"(?im)^\s*FROM\s.*", text)))
 
     def assigned(name: str, typed: str) -> str | None:

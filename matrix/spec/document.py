@@ -1,4 +1,7 @@
-"""Reads YAML into plain containers whose scalars stay text and remember their line."""
+"""Reads YAML into dicts and lists.
+
+Every scalar stays a string and records its file and line, so that an error can point to the line.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,7 +14,7 @@ from matrix import secrets
 from matrix.errors import MatrixError
 
 MAX_BYTES = 1_000_000
-# The spec in a run folder holds the hashes of its lock files.
+# The spec in a run folder may be larger, because that spec holds the hashes of its lock files.
 _MAX_STORED_BYTES = 20_000_000
 _LONG_LIST = 1000
 MAX_VALUES = 100_000
@@ -21,8 +24,9 @@ _NULLS = {"", "~", "null"}
 
 
 class LocatedString(str):
-    """A scalar exactly as typed, so `3.10` and `OFF` are never a number or a boolean."""
+    """A YAML scalar exactly as typed, so `3.10` and `OFF` never become a number or a boolean."""
 
+    # The location of the scalar, as `file:line`.
     place = ""
 
 
@@ -33,12 +37,13 @@ def located_string(value: str, place: str) -> LocatedString:
 
 
 def error_at(where: object, message: str) -> MatrixError:
-    """An error prefixed with `file:line`, when `where` came from a file."""
+    """Returns an error that starts with `file:line`, if `where` was read from a file."""
     place = getattr(where, "place", "")
     return MatrixError(secrets.strip_url_credentials(f"{place}: {message}" if place else message))
 
 
 def to_plain_data(value: Any) -> Any:
+    """Returns a copy in which every scalar is an ordinary string, without a location."""
     if isinstance(value, dict):
         return {str(key): to_plain_data(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -47,7 +52,10 @@ def to_plain_data(value: Any) -> Any:
 
 
 def as_document(value: Any, where: str, depth: int = 0) -> Any:
-    """Python's own values as a file's would be read. `where` stands for their place."""
+    """Converts Python values to the form that a YAML file is read into.
+
+    `where` is the location that errors show for these values.
+    """
     if depth > MAX_DEPTH:
         raise MatrixError(f"{where}: {_TOO_DEEP}")
     if isinstance(value, Mapping):
@@ -61,6 +69,7 @@ def as_document(value: Any, where: str, depth: int = 0) -> Any:
 
 
 def read_limited(path: Path, most: int = MAX_BYTES) -> bytes:
+    """Returns the content of a file, and refuses a file that is larger than the limit in bytes."""
     try:
         with path.open("rb") as file:
             data = file.read(most + 1)
@@ -76,18 +85,22 @@ def decode_text(data: bytes, path: Path) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise MatrixError(
-            f"{path}: not UTF-8 text (PowerShell's > writes UTF-16). Save it as UTF-8."
+            f"{path}: not UTF-8 text (PowerShell's > writes UTF-16). Save the file as UTF-8."
         ) from error
 
 
 def _syntax_hint(data: bytes, line: int) -> str:
-    """What pasting leaves behind is hard to see, and the parser may stop some lines after it."""
+    """Returns advice for a YAML syntax error.
+
+    Mistakes from pasting are hard to see, and the parser may stop some lines after the mistake, so
+    the earlier lines are searched too.
+    """
     lines = data.decode("utf-8-sig", "replace").split("\n")[: line + 1]
     for number, text in reversed(list(enumerate(lines, start=1))):
         if text.startswith("```"):
             return f"Remove the Markdown fence on line {number}."
         if text.startswith("\xa0") or ":\xa0" in text:
-            return f"Line {number} has a no-break space. Type an ordinary one."
+            return f"Line {number} has a no-break space. Type an ordinary space."
         if re.match(r"\s*(?!builtin:|hf:)[\w.]+:(?!//)\S*[^\s:](\s|$)", text):
             return f"Put a space after the colon on line {number}."
     return (
@@ -102,7 +115,11 @@ def read_document(path: Path) -> Any:
 
 
 def as_yaml(document: Any) -> str:
-    """A long list that recurs, such as a lock's hashes, is written once and then referred to."""
+    """Returns YAML text.
+
+    A long list that repeats, such as the hashes of a lock file, is written once and then referred
+    to by an alias.
+    """
     long: dict[str, Any] = {}
 
     def shared(value: Any) -> Any:
@@ -115,13 +132,13 @@ def as_yaml(document: Any) -> str:
 
 
 def parse_document(data: bytes, path: Path | str) -> Any:
-    """`path` is what errors call it."""
+    """Parses YAML. `path` is only the name that errors show."""
     try:
         return _Builder(data, path).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"{path}:{mark.line + 1 if mark else 1}"
-        # The parser reads ahead, and may meet its own limit before ours.
+        # The parser reads ahead, so it may reach its own depth limit before MAX_DEPTH is checked.
         if "nesting depth" in str(error.problem):
             raise MatrixError(f"{place}: {_TOO_DEEP}") from error
         start = error.context_mark
@@ -129,16 +146,17 @@ def parse_document(data: bytes, path: Path | str) -> Any:
         hint = _syntax_hint(data, mark.line if mark else 0)
         raise MatrixError(f"{place}: not valid YAML: {error.problem}{began}. {hint}") from error
     except yaml.YAMLError as error:
-        raise MatrixError(f"{path}: not a text file in UTF-8. Save it as UTF-8.") from error
+        raise MatrixError(f"{path}: not a text file in UTF-8. Save the file as UTF-8.") from error
 
 
 class _Builder:
-    """Builds from parser events, so that limits hold before an alias is ever expanded."""
+    """Builds a document from parser events, so that limits are checked before aliases expand."""
 
     def __init__(self, data: bytes, path: Path | str) -> None:
         self._path = path
         loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
         self._events: Iterator[Any] = yaml.parse(data, Loader=loader)
+        # For each anchor: its value, the number of values inside it, and its nesting depth.
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = 0
         self._deepest = 0
@@ -170,7 +188,9 @@ class _Builder:
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise self._error(event, f"'*{event.anchor}' has no anchor above it. Quote it.")
+                raise self._error(
+                    event, f"'*{event.anchor}' has no anchor above it. Put the value in quotes."
+                )
             value, size, height = self._anchors[event.anchor]
             self._count(event, size, depth + height)
             return value

@@ -1,4 +1,7 @@
-"""Checks settings against their engine. One that was dropped would measure as `same`."""
+"""Refuses settings that the chosen engine cannot apply.
+
+If such a setting were ignored, the environments would run alike and get a false verdict of `same`.
+"""
 
 import difflib
 import fnmatch
@@ -14,7 +17,10 @@ ARTIFACTS_PLACEHOLDER = "{artifacts}"
 
 
 def implied_engine(given: set[str]) -> str | None:
-    """The one runtime that has a version setting, leaving aside one that is there for images."""
+    """Returns the only engine whose version is set, or None.
+
+    An engine that may be installed just to read images counts only if no other engine is set.
+    """
     named = given.intersection(ENGINES)
     named = {name for name in named if not ENGINES[name].reads_images} or named
     return named.pop() if len(named) == 1 else None
@@ -52,10 +58,17 @@ def _option_fault(settings: Settings) -> SettingProblem:
 def _extension_fault(settings: Settings) -> SettingProblem:
     runtime = settings.runtime
     if settings.custom_ops and not runtime.takes_custom_ops:
-        return "custom_ops", f"{settings.engine} loads none. Remove it from this environment."
+        return (
+            "custom_ops",
+            f"{settings.engine} loads no custom operators. Remove custom_ops from this "
+            "environment.",
+        )
     for name in settings.run_options:
         if not runtime.run_options:
-            return "run_options", f"{settings.engine} has none. Remove it from this environment."
+            return (
+                "run_options",
+                f"{settings.engine} has no run options. Remove run_options from this environment.",
+            )
         if not any(fnmatch.fnmatchcase(name, known) for known in runtime.run_options):
             hint = suggest_or_list_choices(name, runtime.run_options)
             return f"run_options.{name}", f"{settings.engine} has no such run option. {hint}"
@@ -68,8 +81,8 @@ def _format_fault(settings: Settings) -> SettingProblem:
         if kind not in readable:
             return "model", (
                 f"{settings.engine} cannot read {kind.title}. Use engine: "
-                f"{engines_that_read(kind)[0]}, "
-                f"or export it and give this environment 'model: {readable[0].example}'."
+                f"{engines_that_read(kind)[0]}, or export the model and give this environment "
+                f"'model: {readable[0].example}'."
             )
     return None
 
@@ -97,25 +110,37 @@ def _compile_fault(settings: Settings) -> SettingProblem:
     if not settings.runtime.takes_artifacts:
         return leaf, f"{settings.engine} has no compiled artifacts. Remove {leaf}."
     if settings.compile and settings.artifacts:
-        return "artifacts", "compile would make these anew. Keep one of the two."
+        return (
+            "artifacts",
+            "compile would create the artifacts again. Keep either compile or artifacts.",
+        )
     if settings.artifacts and not any(Path(settings.artifacts).glob("*")):
-        return "artifacts", f"{settings.artifacts} is not a folder with files in it. Unpack them."
+        return (
+            "artifacts",
+            f"{settings.artifacts} is not a folder with files in it. Unpack the artifacts there.",
+        )
     if settings.compile and len(set(settings.models)) > 1:
-        return "compile", "this compiles one model. Remove the others from streams and replicas."
+        return (
+            "compile",
+            "only one model can be compiled. Remove the other models from streams and replicas.",
+        )
     if not users:
         option = next(
             (name for name, value in own.items() if ARTIFACTS_PLACEHOLDER in value), "cache_dir"
         )
         return (
             leaf,
-            f'no option reads the artifacts. Add one, as in "{option}: '
+            f'no option reads the artifacts. Add an option, as in "{option}: '
             f"'{ARTIFACTS_PLACEHOLDER}'\".",
         )
     return None
 
 
 def find_unsupported_setting(settings: Settings) -> SettingProblem:
-    """The first leaf that the engine cannot honour, and why. Own code chooses its own."""
+    """Returns the first key that the engine cannot apply, and the reason.
+
+    A command or a program is not checked, because the user's code chooses its own engine.
+    """
     if settings.command or settings.program:
         return None
     checks = (

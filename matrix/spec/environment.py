@@ -1,4 +1,7 @@
-"""One environment: its merged leaves, checked against each other and parsed."""
+"""Defines an environment, which is one combination of settings that is measured.
+
+This module parses the merged settings and checks that they can be used together.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -20,10 +23,15 @@ from matrix.spec.wsl import with_wsl_machine
 
 @dataclass(frozen=True)
 class Environment:
+    """One named combination of settings, both as written and as parsed."""
+
     name: str
+    # The settings as written, by dotted key.
     leaves: FlatSettings
     settings: Settings
+    # Relative paths start from this folder, which holds the spec.
     folder: Path
+    # The inherited settings that were dropped because this environment cannot use them.
     ignored: tuple[str, ...] = ()
 
     @property
@@ -32,11 +40,11 @@ class Environment:
 
     @property
     def used_as_it_is(self) -> bool:
-        """Whether matrix installs nothing for this environment, and so cannot vary its build."""
+        """Whether matrix installs nothing for this environment, and so cannot change its build."""
         return not self.launcher.builds_from(self.leaves)
 
     def with_changes(self, name: str, changes: dict[str, Any]) -> "Environment":
-        """This environment with some leaves replaced; None removes one."""
+        """Returns a copy with a new name and some keys replaced. A value of None removes a key."""
         leaves = {**self.leaves, **changes}
         kept = {leaf: value for leaf, value in leaves.items() if value is not None}
         return make_environment(name, kept, self.folder, self.ignored)
@@ -45,9 +53,10 @@ class Environment:
 def make_environment(
     name: str, leaves: FlatSettings, folder: Path, ignored: tuple[str, ...] = ()
 ) -> Environment:
-    """Parses merged leaves, and refuses those that do not go together."""
+    """Parses merged flat settings, and refuses settings that cannot be used together."""
     given = {top_level_setting(leaf) for leaf in leaves}
-    # An ignored `opencv` counts, or a host would run another engine than the containers beside it.
+    # An ignored `opencv` still chooses the engine. Otherwise a host environment would run a
+    # different engine from the containers in the same spec.
     engine = implied_engine({*given, *ignored})
     implied = {"engine": engine} if engine and "engine" not in given else {}
     settings = to_settings(apply_changes(leaves, implied.items()), folder)
@@ -58,8 +67,9 @@ def make_environment(
 
 
 def error_at_key(leaves: FlatSettings, leaf: str, message: str) -> MatrixError:
+    """Returns an error about a key, with the file and line where the key was set."""
     where = next((key for key in leaves if f"{key}.".startswith(f"{leaf}.")), None)
-    # A setting that is missing is missed for the model's sake.
+    # A missing setting has no line, so point to the model that needs the setting.
     where = where or leaves.get("model")
     value = leaves.get(leaf)
     return error_at(value if getattr(value, "place", "") else where, f"{leaf}: {message}")
@@ -67,13 +77,13 @@ def error_at_key(leaves: FlatSettings, leaf: str, message: str) -> MatrixError:
 
 @contextlib.contextmanager
 def errors_at_key(environment: Environment, leaf: str) -> Iterator[None]:
-    """Reports a fault in a file at the line of the spec that names it."""
+    """Reports an error about a file at the line of the spec that names the file."""
     try:
         yield
     except UnwritablePathError:
         raise
     except OSError as error:
-        message = f"cannot use {error.filename or 'it'}: {error.strerror}."
+        message = f"cannot use {error.filename or 'the file'}: {error.strerror}."
         raise error_at_key(environment.leaves, leaf, message) from error
     except MatrixError as error:
         raise error_at_key(environment.leaves, leaf, str(error).removeprefix("inputs: ")) from error
@@ -114,7 +124,10 @@ def _conflict(settings: Settings) -> tuple[str, str] | None:
     if settings.stages and settings.is_concurrent:
         return "stages", "stages are timed in one stream. Remove streams and replicas."
     if settings.interpreter and settings.python:
-        return "python", "interpreter already chooses the Python. Keep one of the two."
+        return (
+            "python",
+            "interpreter already chooses the Python. Keep either interpreter or python.",
+        )
     return None
 
 

@@ -1,4 +1,8 @@
-"""Crosses the top level, `matrix:` and `environments:` into named environments."""
+"""Expands a spec into named environments.
+
+Each environment combines the top-level settings, one row of `matrix:` and one entry of
+`environments:`.
+"""
 
 import itertools
 import json
@@ -30,18 +34,19 @@ WHOLE_RUN_KEYS = ("models", "baseline", *RunSettings.model_fields)
 def flatten_entry(
     where: str, value: Any, folder: Path, also_valid: tuple[str, ...] = ()
 ) -> SettingChanges:
-    """The leaves of one mapping of settings, somewhere below the top level."""
+    """Returns the flat settings of one mapping below the top level of the spec."""
     if value is None:
         return []
     if not isinstance(value, dict):
         raise error_at(where, f"{where}: must be a mapping of settings, such as {{threads: 1}}.")
     for key in value:
         if key.lower() in WHOLE_RUN_KEYS:
-            raise error_at(key, f"'{key}' is for the whole run. Move it to the top level.")
+            raise error_at(key, f"'{key}' is for the whole run. Move the key to the top level.")
     return flatten(value, folder, also_valid)
 
 
 def matches(leaves: FlatSettings, wanted: SettingChanges) -> bool:
+    """Returns whether every key in `required` has the same value in the flat settings."""
     return all(leaves.get(leaf) == value for leaf, value in wanted)
 
 
@@ -68,7 +73,7 @@ def _check_distinct(axes: Iterable[str]) -> None:
 
 
 def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[SettingChanges]:
-    """All combinations of the axes, with `exclude` and `include` as in GitHub Actions."""
+    """Returns all combinations of the axes, with `exclude` and `include` as in GitHub Actions."""
     if not isinstance(matrix, dict | None):
         raise error_at(where, "matrix: must map settings to lists, such as {threads: [1, 2]}.")
     lists = {key: _as_list(values) for key, values in (matrix or {}).items()}
@@ -85,7 +90,9 @@ def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[Se
     axes = []
     for key, values in lists.items():
         if not values:
-            raise error_at(key, f"matrix.{key}: the list is empty. Give it a value or remove it.")
+            raise error_at(
+                key, f"matrix.{key}: the list is empty. Add a value, or remove the axis."
+            )
         axes.append(
             [flatten_entry(key, {key: value}, folder, ("include", "exclude")) for value in values]
         )
@@ -99,7 +106,9 @@ def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[Se
             if top_level_setting(leaf) not in varied:
                 raise error_at(leaf, f"exclude: '{leaf}' is not an axis of the matrix.")
         if rule and not any(matches(dict(row), rule) for row in everything):
-            raise error_at(rule[0][0], "exclude: no combination has these values. Check them.")
+            raise error_at(
+                rule[0][0], "exclude: no combination has these values. Check the values."
+            )
         rows = [row for row in rows if not matches(dict(row), rule)]
     rows = _with_included(rows, included)
     if not rows:
@@ -119,7 +128,8 @@ def _with_included(
             for position, original in enumerate(originals)
             if all(original.get(leaf, value) == value for leaf, value in rule)
         }
-        # In GitHub Actions it would replace an earlier one everywhere, which is never meant.
+        # GitHub Actions would let this rule overwrite an earlier rule in every row. No user wants
+        # that, so such a rule adds new rows instead.
         replaces = any(
             where <= fitting and not matches({**dict(earlier), **dict(rule)}, earlier)
             for earlier, where in extended
@@ -136,19 +146,25 @@ def _with_included(
 
 
 def _check_can_take(rule: SettingChanges) -> None:
-    """A setting beside the launcher that ignores it would be dropped, and its rows be one."""
+    """Refuses an `include` rule that names a launcher and a setting that the launcher ignores.
+
+    The setting would be dropped, and the rows that differ in it would become one environment.
+    """
     leaves = apply_changes({}, rule)
     if "launcher" in leaves:
         launcher = launcher_named(leaves["launcher"])
         for leaf in (leaf for leaf in leaves if top_level_setting(leaf) in launcher.ignored):
-            message = f"cannot be set here: {launcher.why_ignored}, or remove it."
+            message = f"cannot be set here: {launcher.why_ignored}, or remove this setting."
             raise error_at_key(leaves, leaf, message)
 
 
 def _merge(
     layers: list[SettingChanges], default_launcher: Callable[..., str]
 ) -> tuple[FlatSettings, tuple[str, ...]]:
-    """Merges top level, matrix row and named entry, and drops what the launcher cannot inherit."""
+    """Merges the top level, a matrix row and a named entry.
+
+    Inherited settings that the launcher cannot use are dropped, and their names are returned too.
+    """
     leaves = apply_changes({}, itertools.chain(*layers))
     level = {leaf: rank for rank, layer in enumerate(layers) for leaf, _ in layer}
     if "launcher" not in leaves:
@@ -161,13 +177,15 @@ def _merge(
     for leaf in dropped:
         crossed_axes = level[leaf] == level[decider] == 1
         if level[leaf] >= level[decider] and not crossed_axes:
-            raise error_at_key(leaves, leaf, f"cannot be set here: {reason}, or remove it.")
+            raise error_at_key(
+                leaves, leaf, f"cannot be set here: {reason}, or remove this setting."
+            )
     kept = {leaf: value for leaf, value in leaves.items() if leaf not in dropped}
     return kept, tuple(dict.fromkeys(map(top_level_setting, dropped)))
 
 
 def _part_of_name(leaf: str, leaves: FlatSettings) -> str:
-    """A deployment's many settings go by its own name."""
+    """Returns KEY=VALUE, or the deployment's name for a key that came from a deployment."""
     key = next(key for key in leaves if key == leaf)
     deployment = deployment_of([key])
     return deployment.name if deployment else f"{leaf}={display_value(leaf, leaves[leaf])}"
@@ -180,11 +198,14 @@ def expand_environments(
     folder: Path,
     default_launcher: Callable[..., str],
 ) -> list[Environment]:
-    """An environment for each named entry and matrix row, named after what varies."""
+    """Returns an environment for each named entry and matrix row, named after the varied keys."""
     by_row = [apply_changes({}, row) for row in rows]
     for leaf in varied_keys(by_row):
         if all(leaf in dict(own) for own in named.values()):
-            why = "every environment sets it, so this axis varies nothing. Remove one of the two."
+            why = (
+                "every environment sets this key, so the axis varies nothing. Remove the key "
+                "from the matrix or from the environments."
+            )
             raise error_at_key(next(row for row in by_row if leaf in row), leaf, why)
     environments: dict[str, Environment] = {}
     for key, own in named.items():
@@ -194,7 +215,7 @@ def expand_environments(
         for leaves, ignored in unique.values():
             parts = dict.fromkeys(_part_of_name(leaf, leaves) for leaf in varied if leaf in leaves)
             name = wanted = ",".join([key, *parts] if key else parts) or "default"
-            # Two hidden credentials give one name.
+            # Names can collide, because different credentials look the same once hidden.
             for number in itertools.count(2):
                 if name not in environments:
                     break
@@ -204,6 +225,7 @@ def expand_environments(
 
 
 def varied_keys(all_leaves: list[FlatSettings]) -> list[str]:
+    """Returns the keys whose value is not the same in all the environments."""
     names = dict.fromkeys(
         str(leaf) for leaves in all_leaves for leaf in without_verification_keys(leaves)
     )

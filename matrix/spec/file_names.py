@@ -1,4 +1,4 @@
-"""Names as parts of file names, and file names as text."""
+"""Turns names into safe file names, and handles file names that are not valid UTF-8."""
 
 import hashlib
 import re
@@ -9,20 +9,23 @@ _STRAY_BYTE = re.compile("[\ud800-\udfff]")
 
 
 def safe_file_name(name: str) -> str:
-    """Readable, and distinct even on a disk that ignores case."""
+    """Returns a readable file name that is unique even on a file system that ignores case."""
     readable = re.sub(r"[^\w.=,+-]+", "_", name, flags=re.ASCII).lstrip(".=,+-")[:60]
     return f"{readable or 'env'}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
 def escape_invalid_utf8(text: str) -> str:
-    """Python keeps a byte that is not UTF-8 as a character that cannot be written."""
+    """Writes each byte that is not UTF-8 as an escape.
+
+    Python keeps such a byte as a surrogate character, which cannot be written to a file.
+    """
     return _STRAY_BYTE.sub(lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", text)
 
 
 def not_utf8_error(name: object) -> MatrixError:
     return MatrixError(
-        f"'{escape_invalid_utf8(str(name))}' is not valid UTF-8, so no spec or result can "
-        "hold it. Rename it."
+        f"'{escape_invalid_utf8(str(name))}' is not valid UTF-8, so the name cannot be stored in "
+        "a spec or a result. Rename the file or folder."
     )
 
 

@@ -1,4 +1,8 @@
-"""Settings as flat dotted leaves (`opencv.flags.WITH_IPP`), in which form they merge and vary."""
+"""Converts between nested settings and flat settings.
+
+Flat settings have dotted keys, such as `opencv.flags.WITH_IPP`, and are the form in which settings
+are merged and varied.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -22,7 +26,7 @@ from matrix.spec.traits import SettingTrait, parts_class
 from matrix.spec.values import CompoundSetting
 
 FlatSettings = dict[str, Any]
-# In order; a value of None unsets the leaf and everything under it.
+# Changes apply in order. A value of None unsets the key and every key under it.
 SettingChanges = list[tuple[str, Any]]
 _PACKAGE_LISTS = ("packages", "overlay", "constraints")
 _COMMAND_LINES = ("command", "command.build", "program", "entrypoint", "browser.arguments")
@@ -31,7 +35,10 @@ Parsed = TypeVar("Parsed", bound=BaseModel)
 
 @cache
 def nested_keys(model: type[BaseModel]) -> dict[str, Any]:
-    """Each key of a model, with its group's class, `dict` if it merges by key, or None."""
+    """Returns the kind of each key of a Pydantic model.
+
+    The kind is a class for a compound setting, `dict` for a mapping, and None for a single value.
+    """
     parts: dict[str, Any] = {}
     for name, field in model.model_fields.items():
         parts[field.alias or name] = (
@@ -47,6 +54,10 @@ def top_level_setting(leaf: str) -> str:
 def flatten(
     mapping: dict[str, Any], folder: Path, also_valid: Iterable[str] = ()
 ) -> SettingChanges:
+    """Returns nested settings as changes to dotted keys, and reads the files that they name.
+
+    `also_valid` lists more keys to suggest when a key is unknown.
+    """
     typed: SettingChanges = []
     from_files: SettingChanges = []
     for key, value in mapping.items():
@@ -68,7 +79,7 @@ def flatten(
             given.add(leaf)
         remember_secrets(leaf, value)
         require_utf8(*value if isinstance(value, list) else [value])
-    # What the spec says beats what a packages file implies, in whichever order they stand.
+    # A value written in the spec overrides a value from a file, whichever comes first.
     return _with_sources_joined(from_files + typed)
 
 
@@ -76,12 +87,16 @@ def _deployed(key: str, value: Any, folder: Path, earlier: SettingChanges) -> Se
     if value is None:
         return []
     if other := deployment_of(leaf for leaf, _ in earlier):
-        raise error_at(key, f"{key}: this is already {other.title}. Give each its own environment.")
+        raise error_at(
+            key,
+            f"{key}: this environment is already {other.title}. Give each deployment its own "
+            "environment.",
+        )
     return deployment_settings(read_deployment(key, value, folder), getattr(key, "place", ""))
 
 
 def _with_sources_joined(changes: SettingChanges) -> SettingChanges:
-    """A packages file's indexes and channels come after those given beside it."""
+    """Appends the indexes, channels, pip options and wheels of a package file to the spec's own."""
     earlier: dict[str, list[Any]] = {}
     joined = []
     for leaf, value in changes:
@@ -109,7 +124,7 @@ def _part(
     if name not in parts or (dot and parts[name] is None):
         hint = suggest_or_list_choices(key, [*parts, *also_valid])
         if not prefix and any(name in engine.options for engine in ENGINES.values()):
-            hint = "It is an engine's option: put it under 'options:'."
+            hint = "This key is an engine's option: put it under 'options:'."
         if not prefix and (meant := setting_for_docker_term(name)):
             hint = f"Did you mean {meant!r}?"
         raise error_at(key, f"unknown key '{prefix}{key}'. {hint}")
@@ -119,7 +134,7 @@ def _part(
     is_head = issubclass(model, CompoundSetting) and name == model.head
     leaf = prefix.rstrip(".") if is_head else prefix + name
     if is_head and value is None:
-        raise error_at(key, f"{leaf}.{name} has no value. Give it one, or unset all of {leaf}.")
+        raise error_at(key, f"{leaf}.{name} has no value. Give a value, or unset all of {leaf}.")
     if value is None or kind is None:
         yield leaf, value
     elif kind is dict:
@@ -149,9 +164,11 @@ def _keyed(leaf: str, key: str, value: Any, folder: Path) -> Iterator[tuple[str,
 
 
 def apply_changes(leaves: FlatSettings, changes: Iterable[tuple[str, Any]]) -> FlatSettings:
+    """Returns a copy of the flat settings with the changes applied in order."""
     merged = dict(leaves)
     for leaf, value in changes:
-        # Removed first so that the new key, which knows its own line, replaces the old one.
+        # Remove the old key first, so that the dict keeps the new key and the new key's line
+        # number.
         merged.pop(leaf, None)
         if value is None:
             merged = {key: item for key, item in merged.items() if not key.startswith(leaf + ".")}
@@ -161,7 +178,7 @@ def apply_changes(leaves: FlatSettings, changes: Iterable[tuple[str, Any]]) -> F
 
 
 def without_verification_keys(leaves: FlatSettings) -> FlatSettings:
-    """Those that name an environment and tell it from another."""
+    """Returns the settings that distinguish environments, without keys such as `hashes`."""
     return {
         leaf: v
         for leaf, v in leaves.items()
@@ -170,7 +187,7 @@ def without_verification_keys(leaves: FlatSettings) -> FlatSettings:
 
 
 def holds_secret(leaf: str, value: object) -> bool:
-    """Whether a leaf, such as `env.HF_TOKEN`, has a credential as its value."""
+    """Returns whether a key, such as `env.HF_TOKEN`, has a credential as its value."""
     is_entry = (
         isinstance(value, str) and "." in leaf and SETTINGS.has_trait(leaf, SettingTrait.SECRET)
     )
@@ -179,6 +196,7 @@ def holds_secret(leaf: str, value: object) -> bool:
 
 
 def remember_secrets(leaf: str, value: Any) -> None:
+    """Registers the credentials in a setting's value, so that all later output hides them."""
     if holds_secret(leaf, value):
         secrets.register_secret(str(value))
     elif leaf in _COMMAND_LINES and isinstance(value, list):
@@ -188,7 +206,7 @@ def remember_secrets(leaf: str, value: Any) -> None:
 
 
 def redact_tree(value: Any) -> Any:
-    """A copy of leaves, facts or anything that holds them, without credentials."""
+    """Returns a copy of any nested dicts and lists, with credentials hidden."""
     if isinstance(value, dict):
         return {
             key: secrets.HIDDEN if holds_secret(key, item) else redact_tree(item)
@@ -203,10 +221,10 @@ def redact_tree(value: Any) -> Any:
 
 
 def display_value(leaf: str, value: Any) -> str:
-    """A value as it appears in names and reports."""
+    """Returns a value as it appears in environment names and reports."""
     if holds_secret(leaf, value):
         return secrets.HIDDEN
-    # Before JSON escapes a credential out of recognition.
+    # Redact first, because a credential is no longer recognised after JSON has escaped it.
     clean = redact_tree(value)
     if isinstance(clean, str):
         return str(clean)
@@ -238,7 +256,7 @@ def to_settings(leaves: FlatSettings, folder: Path) -> Settings:
 def validate_settings(
     model: type[Parsed], tree: dict[str, Any], leaves: FlatSettings, folder: Path
 ) -> Parsed:
-    """Parses a tree; the first fault is reported at the line of the leaf that holds it."""
+    """Parses nested settings, and reports the first error at the line of the key that caused it."""
     try:
         return model.model_validate(to_plain_data(tree), context={"folder": folder})
     except ValidationError as error:
@@ -252,7 +270,7 @@ def validate_settings(
         if fault["type"] == "missing":
             message = f"{path} is needed too."
         elif fault["type"] in ("string_type", "int_type", "float_type", "bool_type"):
-            message = "must be one value. To compare several, list them under 'matrix:'."
+            message = "must be one value. To compare several, list the values under 'matrix:'."
         elif fault["type"] == "tuple_type":
             message = "must be a list, such as [a, b]."
         elif fault["type"] != "value_error":

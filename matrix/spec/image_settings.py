@@ -1,4 +1,4 @@
-"""The settings with parts that say what is installed."""
+"""Defines the compound settings that say what is installed, such as `python` and `opencv`."""
 
 from typing import Annotated, Self
 
@@ -24,11 +24,11 @@ from matrix.spec.values import (
 class PythonConfig(CompoundSetting):
     version: Annotated[
         Annotated[str, matching_pattern(r"3\.([89]|\d\d)(\.\d+)?", "Python 3.8 or later")] | None,
-        SettingInfo("3.8 or later."),
+        SettingInfo("The version of Python, 3.8 or later."),
     ] = None
     source: Annotated[
         Annotated[str, one_of("system", "uv", "conda-forge")] | None,
-        SettingInfo("Where it comes from."),
+        SettingInfo("Where Python is installed from."),
     ] = Field(default=None, alias="from")
 
 
@@ -36,11 +36,13 @@ class CudaConfig(CompoundSetting):
     version: Annotated[
         str,
         matching_pattern(r"\d\d\.\d\d?(\.\d{1,3})?", "a version such as 12.4"),
-        SettingInfo("A version such as 12.4. Without it, one is chosen to fit."),
+        SettingInfo(
+            "The version of CUDA, such as 12.4. By default, matrix chooses a compatible version."
+        ),
     ] = ""
     source: Annotated[
         Annotated[str, one_of("image", "conda-forge", "wheels")] | None,
-        SettingInfo("Where it comes from."),
+        SettingInfo("Where CUDA is installed from."),
     ] = Field(default=None, alias="from")
     runtime: Annotated[ImageName | None, SettingInfo("Your own CUDA image to run on.")] = None
     devel: Annotated[ImageName | None, SettingInfo("Your own CUDA image to compile on.")] = None
@@ -49,7 +51,7 @@ class CudaConfig(CompoundSetting):
         AsList,
         SettingInfo(
             "The compute capabilities to compile for.",
-            default="Those of the cards in sight, else 7.5",
+            default="Those of the visible GPUs, else 7.5",
         ),
     ] = ()
 
@@ -61,10 +63,12 @@ class CudaConfig(CompoundSetting):
 
 
 class ReleasedRuntimeConfig(CompoundSetting):
-    """A runtime that comes as a release or as a local wheel."""
+    """A runtime that is installed from a published release or a local wheel."""
 
-    version: Annotated[Version | None, SettingInfo("A version, or `latest`.")] = None
-    wheel: Annotated[ExistingPath | None, SettingInfo("A local wheel.", files="sources")] = None
+    version: Annotated[Version | None, SettingInfo("The version to install, or `latest`.")] = None
+    wheel: Annotated[
+        ExistingPath | None, SettingInfo("A local wheel to install.", files="sources")
+    ] = None
     index: Annotated[Url | None, SettingInfo("A package index to try first.")] = None
 
     @property
@@ -78,11 +82,12 @@ class ReleasedRuntimeConfig(CompoundSetting):
 
     @property
     def pinned(self) -> str | None:
+        """The exact version, or None if the version is `latest` or is not set."""
         return None if self.version == "latest" else self.version
 
 
 class BuildableRuntimeConfig(ReleasedRuntimeConfig):
-    """A runtime that can also be compiled."""
+    """A runtime that can also be compiled from source."""
 
     ref: Annotated[
         Word | None, SettingInfo("A git tag, branch or commit to compile.", SettingTrait.COMPILES)
@@ -100,7 +105,10 @@ class BuildableRuntimeConfig(ReleasedRuntimeConfig):
     ] = None
     build: Annotated[
         bool,
-        SettingInfo("`true` compiles the release, with the default flags.", SettingTrait.COMPILES),
+        SettingInfo(
+            "`true` compiles the release from source, with the default flags.",
+            SettingTrait.COMPILES,
+        ),
     ] = False
     flags: Annotated[
         dict[Identifier, SingleLine],
@@ -109,7 +117,8 @@ class BuildableRuntimeConfig(ReleasedRuntimeConfig):
     compiler: Annotated[
         Annotated[str, matching_pattern(r"(gcc|clang)(-\d+)?", "gcc-12, clang or the like")] | None,
         SettingInfo(
-            "The compiler, from the base's packages: `gcc`, `clang`, `gcc-12` or the like.",
+            "The compiler, installed from the base image's packages, such as `gcc`, `clang` or "
+            "`gcc-12`.",
             SettingTrait.COMPILES,
         ),
     ] = None
@@ -122,7 +131,9 @@ class BuildableRuntimeConfig(ReleasedRuntimeConfig):
 
 
 class OpenCVConfig(BuildableRuntimeConfig):
-    contrib: Annotated[bool, SettingInfo("`true` takes the contrib wheel or sources.")] = False
+    contrib: Annotated[
+        bool, SettingInfo("`true` uses the contrib wheel or the contrib sources.")
+    ] = False
     modules: Annotated[
         tuple[Identifier, ...],
         AsList,
@@ -133,27 +144,30 @@ class OpenCVConfig(BuildableRuntimeConfig):
 class OnnxRuntimeConfig(BuildableRuntimeConfig):
     variant: Annotated[
         Annotated[str, one_of("cpu", "gpu", "openvino")] | None,
-        SettingInfo("Which wheel.", default="Follows `device` and `cuda`"),
+        SettingInfo(
+            "Which variant of the wheel to install.", default="Follows `device` and `cuda`"
+        ),
     ] = None
     arguments: Annotated[
         tuple[SingleLine, ...],
-        SettingInfo("A list of arguments for its `build.py`.", SettingTrait.COMPILES),
+        SettingInfo("A list of arguments for onnxruntime's `build.py`.", SettingTrait.COMPILES),
     ] = ()
 
 
 class TorchConfig(ReleasedRuntimeConfig):
     variant: Annotated[
-        Annotated[str, one_of("cpu")] | None, SettingInfo("`cpu` takes the build without CUDA.")
+        Annotated[str, one_of("cpu")] | None, SettingInfo("`cpu` installs the build without CUDA.")
     ] = None
 
 
 class DockerfileConfig(CompoundSetting):
     head = "path"
-    path: Annotated[ExistingPath, SettingInfo("The file, or its folder.")]
+    path: Annotated[ExistingPath, SettingInfo("The Dockerfile, or the folder that holds it.")]
     context: Annotated[ExistingPath | None, SettingInfo("The build context.", files="sources")] = (
         None
     )
     target: Annotated[Word | None, SettingInfo("The stage to build.")] = None
     args: Annotated[
-        dict[Identifier, SingleLine], SettingInfo("Build arguments.", SettingTrait.SECRET)
+        dict[Identifier, SingleLine],
+        SettingInfo("The build arguments, as for `docker build --build-arg`.", SettingTrait.SECRET),
     ] = {}

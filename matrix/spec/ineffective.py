@@ -1,4 +1,7 @@
-"""Finds settings that cannot take effect. An axis of them would be measured as `same`."""
+"""Finds settings that cannot take effect.
+
+Environments that differ only in such a setting would run alike and get a false verdict of `same`.
+"""
 
 import json
 from collections.abc import Iterator
@@ -9,7 +12,7 @@ from matrix.spec.flat_settings import FlatSettings, top_level_setting
 
 
 def _overridden(environment: Environment) -> Iterator[tuple[str, str]]:
-    """Each leaf that another one beats, with that one."""
+    """Yields pairs of an overridden key and the key that overrides it."""
     settings = environment.settings
     for name, engine in PYTHON_ENGINES.items():
         for distribution in engine.distributions:
@@ -26,13 +29,17 @@ def _overridden(environment: Environment) -> Iterator[tuple[str, str]]:
 
 
 def ineffective_settings(environment: Environment) -> dict[str, str]:
-    """The leaves of an environment that change nothing that it runs, each with the reason."""
+    """Returns the keys that have no effect on what an environment runs, each with the reason."""
     settings, leaves = environment.settings, environment.leaves
-    found = {leaf: f"{by} overrides it" for leaf, by in _overridden(environment) if leaf in leaves}
+    found = {
+        leaf: f"{by} overrides this setting"
+        for leaf, by in _overridden(environment)
+        if leaf in leaves
+    }
     if not settings.runs_user_code:
         for leaf in leaves:
             if top_level_setting(leaf) in ENGINES.keys() - {settings.engine}:
-                found[leaf] = f"the engine is {settings.engine}, and nothing else uses it"
+                found[leaf] = f"the engine is {settings.engine}, and nothing else uses this runtime"
     return found
 
 
@@ -41,7 +48,7 @@ def _in_force(environment: Environment, idle: dict[str, str]) -> FlatSettings:
 
 
 def refuse_ineffective_axes(environments: list[Environment]) -> None:
-    """Refuses a leaf that alone tells two environments apart, and takes effect in none."""
+    """Refuses a key that has no effect but is the only difference between two environments."""
     idle = [ineffective_settings(environment) for environment in environments]
     effective = {
         leaf
@@ -58,5 +65,5 @@ def refuse_ineffective_axes(environments: list[Environment]) -> None:
                     environment.leaves,
                     leaf,
                     f"{reasons[leaf]}, so '{first.name}' and '{environment.name}' would run the "
-                    "same. Change that, or vary something else.",
+                    "same. Make the setting take effect, or vary another setting.",
                 )

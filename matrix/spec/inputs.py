@@ -1,4 +1,4 @@
-"""The `inputs` setting: where each input tensor comes from."""
+"""Parses the `inputs` setting, which says where each input tensor comes from."""
 
 import contextlib
 import math
@@ -16,10 +16,10 @@ FILL_MODES = ("random", "zeros", "ones")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm")
 MAX_FEEDS = 100
 MAX_VALUES = 1000
-# The version of the rules that generate values. Each run records the one that it used.
+# The version of the rules that generate input values. Each run records the version that it used.
 LATEST_GENERATOR = 2
 _SOURCE_KEYS = ("shape", "fill", "file", "range")
-# Values belong to one input, so this key is known only under an input's name.
+# `values` describes one input, so that key is valid only under an input's name.
 _NAMED_SOURCE_KEYS = (*_SOURCE_KEYS, "values")
 _BOOLEANS = {"false": 0, "true": 1}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|true|false", re.IGNORECASE | re.ASCII)
@@ -29,7 +29,7 @@ _LEAST_SIZES = 8
 
 
 class DimensionRange(NamedTuple):
-    """`224..640/32`. `high` is one of them."""
+    """The sizes of a dimension, written as in `224..640/32`. `high` is included."""
 
     low: int
     high: int
@@ -37,13 +37,15 @@ class DimensionRange(NamedTuple):
 
 
 class InlineTensor(NamedTuple):
-    """A small tensor that is given inline."""
+    """A small tensor whose values are written in the spec."""
 
     numbers: tuple[int | float, ...]
     shape: tuple[int, ...]
 
 
 class TensorSource(BaseModel):
+    """Where the shape and the values of an input tensor come from."""
+
     model_config = ConfigDict(frozen=True)
 
     shape: tuple[int, ...] | None = None
@@ -51,7 +53,7 @@ class TensorSource(BaseModel):
     file: str | None = None
     range: tuple[float, float] | None = None
     values: InlineTensor | None = None
-    # By axis, where `shape` has the largest of a range.
+    # The range of each axis that varies. `shape` holds the largest size of each range.
     sizes: dict[int, DimensionRange] = {}
 
 
@@ -60,10 +62,12 @@ class InputFeed(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
+    # The source that is given without the name of an input.
     whole: TensorSource = TensorSource()
     named: dict[str, TensorSource] = {}
+    # The sizes of the model's named dimensions, such as `batch`.
     dimensions: dict[str, int] = {}
-    # By name, where `dimensions` has the largest of a range.
+    # The range of each named dimension that varies. `dimensions` holds the largest size.
     sizes: dict[str, DimensionRange] = {}
 
     @property
@@ -85,7 +89,7 @@ def _sizes(text: Any) -> DimensionRange:
 
 
 def _shape(value: Any) -> dict[str, Any]:
-    """The fields of a source."""
+    """Parses a shape into the `shape` and `sizes` fields of a TensorSource."""
     parts = value if isinstance(value, list) else re.split(r"\s*[xX×,]\s*", str(value))
     if not all(re.fullmatch(_SIZE, str(part)) for part in parts):
         raise ValueError(f"{value} is not a shape such as [1, 3, 640, 640].")
@@ -128,7 +132,9 @@ def _values(value: Any) -> InlineTensor:
         return InlineTensor((_number(value),), ())
     rows = list(map(_values, value))
     if len({row.shape for row in rows}) > 1:
-        raise ValueError("the rows of values have different lengths. Make them equal.")
+        raise ValueError(
+            "the rows of values have different lengths. Give every row the same length."
+        )
     numbers = tuple(number for row in rows for number in row.numbers)
     if len(numbers) > MAX_VALUES:
         raise ValueError(f"more than {MAX_VALUES:,} values are too many. Give a .npy file.")
@@ -140,7 +146,9 @@ def _in_full(value: dict[str, Any], folder: Path) -> TensorSource:
     for key in sorted(fields.keys() - _NAMED_SOURCE_KEYS):
         raise ValueError(f"unknown key '{key}'. {suggest_or_list_choices(key, _NAMED_SOURCE_KEYS)}")
     for key in sorted(fields.keys() - {"values", "shape"}) if "values" in fields else ():
-        raise ValueError(f"values and {key} both say what the input holds. Keep one.")
+        raise ValueError(
+            f"values and {key} both say what the input holds. Keep one of the two keys."
+        )
     return TensorSource(
         **(_shape(fields["shape"]) if "shape" in fields else {}),
         fill=_fill(str(fields["fill"])) if "fill" in fields else None,
@@ -170,7 +178,10 @@ def _named_source(value: Any, folder: Path) -> TensorSource:
 
 
 def _names_inputs(value: dict[str, Any]) -> bool:
-    """An input may be called `shape`, and then has a mapping where a source has a list."""
+    """Returns whether the keys are names of inputs, and not the keys of one TensorSource.
+
+    An input may be called `shape`. Its value is then a mapping instead of a list.
+    """
     return any(key.lower() not in _SOURCE_KEYS or isinstance(value[key], dict) for key in value)
 
 
@@ -185,7 +196,9 @@ def _feeds(value: Any, folder: Path) -> list[InputFeed]:
         files = {name: _each_file(source) for name, source in named.items()}
         counts = {len(sources) for sources in files.values()} | {1}
         if len(counts) > 2:
-            raise ValueError("the folders hold different numbers of files. Make them equal.")
+            raise ValueError(
+                "the folders hold different numbers of files. Put the same number in each folder."
+            )
         return [
             InputFeed(
                 named={name: of[turn % len(of)] for name, of in files.items()},
@@ -215,13 +228,17 @@ def _cycle(value: Any, info: ValidationInfo) -> list[InputFeed]:
     entries = value if isinstance(value, list) and not _is_shape(value) else [value]
     feeds = [feed for entry in entries for feed in _feeds(entry, spec_folder(info))]
     if len(feeds) > MAX_FEEDS:
-        raise ValueError(f"{len(feeds)} inputs are more than the limit of {MAX_FEEDS}. Pick some.")
+        raise ValueError(
+            f"{len(feeds)} inputs are more than the limit of {MAX_FEEDS}. Use fewer inputs."
+        )
     for feed in (feed for feed in feeds if feed.has_ranges):
         if math.prod((r.high - r.low) // r.step + 1 for r in feed.ranges) < _LEAST_SIZES:
             raise ValueError(
-                f"a range needs at least {_LEAST_SIZES} shapes. Widen it, or list them."
+                f"a range needs at least {_LEAST_SIZES} shapes. Widen the range, or list the "
+                "shapes."
             )
     return feeds
 
 
+# The feeds that successive inferences use, in a repeating cycle.
 InputCycle = Annotated[tuple[InputFeed, ...], BeforeValidator(_cycle)]

@@ -1,4 +1,4 @@
-"""Reads a spec file into environments, workloads and whole-run settings."""
+"""Reads a spec file into its environments, its workloads and the settings of the whole run."""
 
 import contextlib
 import functools
@@ -29,13 +29,16 @@ _STRUCTURE = ("matrix", "environments", *WHOLE_RUN_KEYS)
 
 @dataclass(frozen=True)
 class Spec:
+    """A parsed spec: the environments to compare, the workloads to time, and how to measure."""
+
     path: Path
     environments: list[Environment]
     baseline: str
-    # Each workload's name, with the leaves that it lays over every environment.
+    # For each workload's name, the flat settings that the workload applies to every environment.
     workloads: dict[str, FlatSettings]
     run: RunSettings
-    # The first model that names its inputs. One that takes them in order is given the same.
+    # The first model that names its inputs. A model that takes its inputs by position is given the
+    # same inputs as this model.
     export: str | None = None
 
     def environment(self, name: str) -> Environment:
@@ -45,7 +48,11 @@ class Spec:
         return replace(self, run=self.run.model_copy(update={"budget": seconds}))
 
     def with_workload_names(self, workloads: list[str]) -> "Spec":
-        """A spec without `models` names its workload after a file, which a run may not have."""
+        """Returns the spec with its only workload renamed to match a stored run.
+
+        A spec without `models` names its workload after a file, and the run may have used another
+        name.
+        """
         if len(workloads) != 1 or len(self.workloads) != 1:
             return self
         return replace(self, workloads=dict(zip(workloads, self.workloads.values(), strict=True)))
@@ -56,7 +63,7 @@ class Spec:
 
     @property
     def workload_environments(self) -> Iterator[Environment]:
-        """Every environment on every workload."""
+        """Every environment, combined with the settings of every workload."""
         return (
             self.environment_for_workload(e, name)
             for name in self.workloads
@@ -65,6 +72,7 @@ class Spec:
 
 
 def find_environment(environments: list[Environment], name: str) -> Environment:
+    """Returns the environment with this name. Case is ignored if no name matches exactly."""
     for spelling in (str, str.lower):
         for environment in environments:
             if spelling(environment.name) == spelling(name):
@@ -74,13 +82,17 @@ def find_environment(environments: list[Environment], name: str) -> Environment:
 
 
 def load_spec(path: Path, default_launcher: Callable[..., str]) -> Spec:
-    """Reads a spec. `default_launcher` is asked, with any `machine`, where none is named."""
+    """Reads a spec file.
+
+    `default_launcher` chooses the launcher of an environment that names none, and is passed the
+    environment's `machine` if there is one.
+    """
     if path.is_dir():
         raise MatrixError(f"{path} is a folder. This command takes the YAML spec.")
     if path.suffix.lower() == ".onnx":
         raise MatrixError(
-            f"{path} is a model, not a spec. `matrix init {path}` writes one for it, and "
-            f"`matrix run {path} threads=1,2` needs none."
+            f"{path} is a model, not a spec. `matrix init {path}` writes a spec for the model, "
+            f"and `matrix run {path} threads=1,2` needs no spec."
         )
     document = read_document(path)
     if isinstance(document, dict) and "services" in document:
@@ -91,14 +103,17 @@ def load_spec(path: Path, default_launcher: Callable[..., str]) -> Spec:
 
 
 def with_original_input_generator(document: Any) -> Any:
-    """The spec of a run folder. One that names no generator of inputs was run with the first."""
+    """Adds `input_generator: 1` to an old run folder's spec, which did not record the version."""
     if not isinstance(document, dict) or "input_generator" in document:
         return document
     return {**document, "input_generator": "1"}
 
 
 def _original_of(path: Path) -> Path:
-    """The spec in a run folder has the paths of the one that was run."""
+    """Returns the path of the original spec, if `path` is the copy in a run folder.
+
+    The relative paths in the copy start from the folder of the original.
+    """
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         if path.name == "spec.yaml":
             original = path.parent / json.loads(path.with_name("run.json").read_bytes())["spec"]
@@ -109,21 +124,25 @@ def _original_of(path: Path) -> Path:
 def spec_of_model(
     model: str, axes: dict[str, list[Any]], default_launcher: Callable[..., str]
 ) -> Spec:
-    """For a command line with no spec file. A key with one value is no axis."""
+    """Builds a spec from a command line that has no spec file.
+
+    A key with one value is a shared setting, and a key with several values is an axis.
+    """
     document: dict[str, Any] = {key: values[0] for key, values in axes.items() if len(values) == 1}
     varied = {key: values for key, values in axes.items() if len(values) > 1}
     if "model" in document:
-        raise MatrixError("model is given twice. To compare with others, write model=A,B.")
+        raise MatrixError("model is given twice. To compare with other models, write model=A,B.")
     document |= {"model": model, "matrix": varied}
     path = Path(f"{model_name(split_model_reference(model)[0])}.yaml")
     return parse_spec(as_document(document, ""), path, default_launcher)
 
 
 def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) -> Spec:
+    """Builds a spec from a YAML document. Relative paths start from the folder of `path`."""
     if not isinstance(document, dict):
         raise MatrixError(
             f"{path}:1: a spec is a mapping that starts like 'model: yolo.onnx'. "
-            "`matrix init MODEL` writes one."
+            "`matrix init MODEL` writes a spec."
         )
     folder = path.absolute().parent
     structure: dict[str, Any] = {}
@@ -156,12 +175,12 @@ def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) 
     whole_run = validate_settings(RunSettings, run, run, folder)
     if whole_run.metric == "gpu_memory":
         for other in (item for item in environments if not item.settings.uses_gpu):
-            advice = "Give it `device: cuda`, or choose another metric."
+            advice = "Give that environment `device: cuda`, or choose another metric."
             raise error_at(run["metric"], f"metric: '{other.name}' uses no GPU. {advice}")
     if whole_run.metric == "energy" and any(
         item.settings.program or item.settings.has_fresh_shapes for item in environments
     ):
-        raise error_at(run["metric"], "metric: this needs a model with inputs that repeat.")
+        raise error_at(run["metric"], "metric: energy needs a model with inputs that repeat.")
     models = filter(None, (environment.settings.model for environment in environments))
     export = next(
         (model for model in models if not model_format_of(model).takes_inputs_in_order), None
@@ -206,6 +225,7 @@ def _require_work(path: Path, environments: list[Environment]) -> None:
 
 
 def model_name(model: str) -> str:
+    """Returns a short name for a model: the file's stem, or the repository of `hf:.../model.*`."""
     path = PurePosixPath(model.replace("\\", "/").removeprefix("builtin:"))
     is_generic = model.startswith("hf:") and path.stem == "model"
     return path.parts[1] if is_generic else path.stem
@@ -238,7 +258,8 @@ def _workloads(
         name = str(key) or workload_name(checked)
         if name in workloads:
             raise error_at(
-                where, f"models: two are called '{name}'. Name them: {{a: ..., b: ...}}."
+                where,
+                f"models: two are called '{name}'. Give each model a name: {{a: ..., b: ...}}.",
             )
         workloads[name] = leaves
     return workloads

@@ -1,4 +1,7 @@
-"""The settings that list packages: each takes requirements, a mapping of them, or files."""
+"""Flattens the settings that list packages: `packages`, `constraints` and `overlay`.
+
+Each setting takes requirements, a mapping of names to versions, or package files.
+"""
 
 import os
 from collections.abc import Iterator
@@ -30,6 +33,7 @@ SettingItems = Iterator[tuple[str, Any]]
 
 
 def flatten_package_setting(setting: str, key: str, value: Any, folder: Path) -> SettingItems:
+    """Yields a flat key and a value for each package, and for the settings a file implies."""
     if isinstance(value, dict):
         for name, wanted in value.items():
             yield _named(setting, name, wanted)
@@ -42,7 +46,7 @@ def flatten_package_setting(setting: str, key: str, value: Any, folder: Path) ->
             raise error_at(key, f"{setting}: each entry must be a requirement or a file.")
         else:
             for leaf, wanted in _leaves(setting, item, _listing(setting, item, folder)):
-                # A later entry replaces an earlier one, unless each has a marker of its own.
+                # A later entry replaces an earlier entry, unless both have environment markers.
                 if isinstance(wanted, str) and not is_from_a_file(wanted) and ";" in wanted:
                     lines = filter(None, [marked.get(leaf), wanted])
                     wanted = marked[leaf] = with_location_of(LINE_SEPARATOR.join(lines), item)
@@ -82,7 +86,9 @@ def _listing(setting: str, item: str, folder: Path) -> PackageListing:
         listing = PackageListing(folder / setting)
         listing.add_requirement(item)
         if not listing.leaves:
-            raise error_at(item, f"{setting}: {item} is a local project. Name a file in it.")
+            raise error_at(
+                item, f"{setting}: {item} is a local project. Name a package file in the project."
+            )
         return listing
     if os.path.isdir(path):
         raise error_at(
@@ -92,18 +98,19 @@ def _listing(setting: str, item: str, folder: Path) -> PackageListing:
         raise error_at(
             item,
             f"{setting}: {path} does not exist. Paths are relative to the spec, and a name that "
-            "looks like a file is never a package. If it is one, give its version.",
+            "looks like a file is never a package. If the name is a package, give its version.",
         )
     return read_package_file(path, chosen, item)
 
 
 def _leaves(setting: str, item: str, listing: PackageListing) -> SettingItems:
     if not any(leaf.partition(".")[0] in ("packages", "python") for leaf in listing.leaves):
-        fix = " ".join(["Export it again, or remove it.", *listing.notes])
+        fix = " ".join(["Export the file again, or remove it from the spec.", *listing.notes])
         raise error_at(item, f"{setting}: {listing.path} lists no package. {fix}")
     leaves = listing.leaves
     if setting != "packages":
-        # These take names and versions only, and an overlay may be on a Python that is not built.
+        # `constraints` and `overlay` take only names and versions. An overlay may also be added to
+        # a Python that matrix does not build.
         if "wheels" in leaves or "python.from" in leaves:
             fix = "List those under packages."
             raise error_at(item, f"{setting}: takes no local wheel or conda package. {fix}")
@@ -118,5 +125,5 @@ def _leaves(setting: str, item: str, listing: PackageListing) -> SettingItems:
         own = setting + leaf.removeprefix("packages") if leaf.startswith("packages.") else leaf
         yield own, with_notes(value, notes) if is_file and isinstance(value, str) else value
     if listing.hashes:
-        # A leaf for each file, so that those of an environment join those that it inherits.
+        # Each file has its own key, so an environment's hashes add to the inherited hashes.
         yield f"hashes.{split_extras(item)[0]}", listing.hashes

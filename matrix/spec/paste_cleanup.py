@@ -1,4 +1,4 @@
-"""Removes what a terminal, a log or a ticket puts around a tool's own output."""
+"""Removes the text that a terminal, a log or a ticket adds around a tool's output."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
 _STAMP = rf"(?:\d{{2,4}}[-/]\d\d[-/]\d{{2,4}}[T -])?{_CLOCK}(?:Z|[-+]\d\d:?\d\d)?"
 _LEVEL = r"(?:TRACE|DEBUG|VERBOSE|INFO|WARN|WARNING|ERROR)"
-# Each takes at most one space after it, since a tool's own indentation has meaning.
+# At most one space is removed after a prefix, because the tool's indentation has meaning.
 _PREFIXES = (
     r">(?!>>? )",  # a quoted reply
     rf"{_STAMP}(?: - [\w.]+)? [-|] {_LEVEL} +[-|]",  # Python's logging
@@ -26,7 +26,10 @@ _FRAME = re.compile(rf"\s*(?:```|~~~).*|\s*</?(?:details|pre|code)>\s*|{_PROMPT}
 
 
 def _without_service(text: str) -> str:
-    """Compose writes `app-1  | ` before each line. A row of a table may look the same, once."""
+    """Removes the `app-1  | ` that Docker Compose writes before each line.
+
+    A table row can look the same, so a name is removed only if it repeats or JSON follows it.
+    """
     names = Counter(_SERVICE.findall(text))
     if not names:
         return text
@@ -38,14 +41,17 @@ def _without_service(text: str) -> str:
 
 
 def strip_line_prefixes(text: str) -> str:
-    """The same lines, as the tool wrote them."""
+    """Returns the text without colour codes, timestamps, log levels and similar prefixes."""
     text = re.sub(r"\r*\n|\r", "\n", text) if "\r" in text else text
     text = _COLOUR.sub("", text).replace("\xa0", " ").replace("\ufeff", "")
     return _without_service(_PREFIX.sub("", text))
 
 
 def strip_log_prefixes(text: str) -> str:
-    """For a file, whose own lines may start like a log's: only if every line has a prefix."""
+    """Strips the prefixes only if every line has one.
+
+    This is safe for a file, in which some real lines may start like the lines of a log.
+    """
     lines = (line for line in text.removeprefix("\ufeff").splitlines() if line.strip())
     is_logged = all(
         _PREFIX.match(line) or _SERVICE.match(line) or is_fence_or_prompt(line) for line in lines
@@ -54,5 +60,5 @@ def strip_log_prefixes(text: str) -> str:
 
 
 def is_fence_or_prompt(line: str) -> bool:
-    """Whether it is a Markdown fence, or a prompt with the command that was typed."""
+    """Returns whether a line is a Markdown fence, or a shell prompt with its command."""
     return bool(_FRAME.fullmatch(line))

@@ -1,4 +1,4 @@
-"""The whole-run keys, which are never axes."""
+"""Defines the settings that apply to the whole run, and so cannot vary between environments."""
 
 from typing import Annotated
 
@@ -24,15 +24,17 @@ VERDICT_METRICS = (
 
 
 class SlurmConfig(StrictModel):
+    """The options of the jobs that `matrix run --slurm` submits."""
+
     shards: Annotated[
         Annotated[int, Field(gt=0, le=1000)] | None,
         SettingInfo("The number of jobs.", default="One for every four environments"),
     ] = None
     partition: Annotated[
         Annotated[str, matching_pattern(r"[\w.,-]+", "a partition's name")] | None,
-        SettingInfo("The partition."),
+        SettingInfo("The Slurm partition to submit the jobs to."),
     ] = None
-    account: Annotated[Word | None, SettingInfo("The account.")] = None
+    account: Annotated[Word | None, SettingInfo("The Slurm account to charge.")] = None
     gpus: Annotated[Word | None, SettingInfo("The GPUs of each job, such as `a100:1`.")] = None
     time: Annotated[Duration | None, SettingInfo("The time limit of each job.")] = None
     exclusive: Annotated[bool, SettingInfo("`false` shares nodes with other jobs.")] = True
@@ -49,21 +51,29 @@ class SlurmConfig(StrictModel):
 
 
 class RunSettings(StrictModel):
-    """The whole-run keys that are plain values."""
+    """The settings of the whole run, apart from `models` and `baseline`."""
 
-    metric: Annotated[str, one_of(*VERDICT_METRICS), SettingInfo("What gives the verdict.")] = (
-        "latency"
-    )
-    tolerance: Annotated[Percent, SettingInfo("The largest gap that counts as the same.")] = 0.03
+    metric: Annotated[
+        str, one_of(*VERDICT_METRICS), SettingInfo("The metric that the verdict is based on.")
+    ] = "latency"
+    tolerance: Annotated[
+        Percent, SettingInfo("The largest difference that still gets the verdict `same`.")
+    ] = 0.03
     budget: Annotated[
         Duration | None,
         SettingInfo(
-            "The time for measuring. It leaves out builds and a model's loading, but not a "
-            "program's start-up.",
+            "The time limit for measuring. Builds and model loading do not count, but a "
+            "program's start-up does.",
             default="30 s for each environment and workload",
         ),
     ] = None
-    seed: Annotated[int, Field(ge=0), SettingInfo("Seeds the inputs and the order of turns.")] = 0
+    seed: Annotated[
+        int,
+        Field(ge=0),
+        SettingInfo(
+            "The random seed for the inputs and for the order in which environments take turns."
+        ),
+    ] = 0
     input_generator: Annotated[
         int,
         Field(ge=1, le=LATEST_GENERATOR),
@@ -71,16 +81,17 @@ class RunSettings(StrictModel):
             "The version of the rules that generate inputs. `1` keeps most integers constant."
         ),
     ] = LATEST_GENERATOR
-    timeout: Annotated[Duration, SettingInfo("How long a worker may go without answering.")] = 120.0
+    timeout: Annotated[Duration, SettingInfo("How long to wait for a worker's answer.")] = 120.0
     output_tolerance: Annotated[
-        Percent | None, SettingInfo("The relative error at which outputs differ.", default="`0.1%`")
+        Percent | None,
+        SettingInfo("The relative error above which outputs count as different.", default="`0.1%`"),
     ] = None
     compare_outputs: Annotated[
         bool | None,
         SettingInfo(
-            "`false` skips the comparison of outputs; `true` makes it even between different "
-            "models.",
-            default="Where model and inputs are the same",
+            "`false` skips the comparison of outputs. `true` compares the outputs even of "
+            "different models.",
+            default="Compared if the model and the inputs are the same",
         ),
     ] = None
     registry: Annotated[
@@ -88,6 +99,6 @@ class RunSettings(StrictModel):
         | None,
         SettingInfo("The repository where built images are shared."),
     ] = None
-    slurm: Annotated[SlurmConfig, SettingInfo("The jobs of `run --slurm`.")] = Field(
-        default_factory=SlurmConfig
-    )
+    slurm: Annotated[
+        SlurmConfig, SettingInfo("The options of the jobs that `run --slurm` submits.")
+    ] = Field(default_factory=SlurmConfig)

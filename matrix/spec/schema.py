@@ -1,4 +1,4 @@
-"""A JSON Schema for specs, derived from the settings, so that editors can complete them."""
+"""Derives a JSON Schema for specs from the settings, so that editors can offer completions."""
 
 import inspect
 import re
@@ -16,7 +16,7 @@ from matrix.spec.traits import setting_info
 from matrix.spec.values import BUILTIN_MODELS
 
 Schema = dict[str, Any]
-# An editor reads 3.10 as a number and OFF as a boolean, where matrix reads text.
+# An editor reads 3.10 as a number and OFF as a boolean, although matrix reads both as text.
 _SCALAR = ["string", "number", "boolean", "null"]
 _EXAMPLES = {
     "model": [f"builtin:{name}" for name in BUILTIN_MODELS],
@@ -51,7 +51,7 @@ def _scalar(name: str, field: FieldInfo) -> Schema:
                 ]
             }
     examples = [True, False] if bool in parts else _EXAMPLES.get(name)
-    # Some settings that end as one value, such as `gpus`, may be typed as a list.
+    # Some settings with a single parsed value, such as `gpus`, may be written as a list.
     takes_list = any(isinstance(part, BeforeValidator) for part in parts)
     return {"type": _SCALAR + (["array"] if takes_list else [])} | (
         {"examples": examples} if examples else {}
@@ -100,18 +100,21 @@ def spec_schema() -> Schema:
     rules = {"anyOf": [{"type": "array", "items": _ENVIRONMENT}, _ENVIRONMENT]}
     structure = {
         "matrix": environment
-        | {"description": "Axes. Every combination is an environment."}
+        | {"description": "The values to try. Every combination is an environment."}
         | {"properties": {**axes, "include": rules, "exclude": rules}},
         "environments": {
-            "description": "Named environments. Each is crossed with the matrix.",
+            "description": "Named environments. Each is combined with every row of the matrix.",
             "type": ["object", "null"],
             "additionalProperties": _ENVIRONMENT,
         },
         "baseline": {
-            "description": "An environment's name, or settings that pick the first to have them.",
+            "description": "An environment's name, or settings that select the first "
+            "environment that matches.",
             "anyOf": [{"type": _SCALAR}, _ENVIRONMENT],
         },
-        "models": {"description": "In place of model: workloads, as a list or by name."},
+        "models": {
+            "description": "Several models to time instead of `model`, as a list or by name."
+        },
     }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",

@@ -1,4 +1,8 @@
-"""Every setting of an environment. A field added here is an axis, and its `About` says the rest."""
+"""Defines every setting of an environment.
+
+A field that is added to `Settings` can be varied as an axis at once. Its `SettingInfo` holds its
+description and its traits.
+"""
 
 import re
 from typing import Annotated, Any
@@ -73,7 +77,10 @@ Positive = Annotated[int, Field(gt=0)]
 
 
 def _lanes(value: Any) -> Any:
-    """`2` means the environment's own model twice; a list names a model for each."""
+    """Parses `streams` or `replicas` into a model for each.
+
+    A count such as `2` gives None twice, and None means the environment's `model`.
+    """
     count = len(value) if isinstance(value, list) else int(value) if str(value).isdecimal() else 0
     if not 1 <= count <= MAX_STREAMS:
         raise ValueError(f"must be a count from 1 to {MAX_STREAMS}, or a list of models.")
@@ -85,7 +92,7 @@ def _joined(value: Any) -> Any:
 
 
 def _gpu_ids(value: Any) -> Any:
-    """A list holds ids, so `[1]` is the second GPU where `1` is a count."""
+    """Parses `gpus`. A list holds ids, so `[1]` is the second GPU, while `1` is a count."""
     if isinstance(value, list):
         return f"device={_joined(value)}"
     return str(value).lower() if str(value).lower() in ("all", GPUS_FROM_IMAGE) else value
@@ -101,11 +108,14 @@ Joined = BeforeValidator(_joined)
 
 
 class Settings(StrictModel):
+    """The parsed settings of one environment."""
+
     launcher: Annotated[
         str,
         one_of("docker", "venv", "host"),
         SettingInfo(
-            "`docker`, `venv` (a virtualenv that matrix builds) or `host` (a Python as it is).",
+            "How the environment runs: `docker`, `venv` (a virtualenv that matrix builds) or "
+            "`host` (an existing Python, unchanged).",
             SettingTrait.BUILD | SettingTrait.LOCATION | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
             default="`docker` if there is a daemon, else `venv`",
         ),
@@ -116,27 +126,28 @@ class Settings(StrictModel):
         ]
         | None,
         SettingInfo(
-            "Another machine: an SSH host, `wsl://NAME`, a Docker context or a daemon's address.",
+            "The machine to run on: an SSH host, `wsl://NAME`, a Docker context or a Docker "
+            "daemon's address.",
             SettingTrait.BUILD | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
-            untestable="another machine cannot take turns with this one",
-            default="This one",
+            untestable="environments on different machines cannot take turns",
+            default="This machine",
         ),
     ] = None
     interpreter: Annotated[
         tuple[str, ...],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
         SettingInfo(
-            "The Python to run (`host`, your own image) or to build on (`venv`). A list of words "
-            "can put a wrapper before it and flags after it.",
+            "The Python to run (with `host` or your own image) or to build on (with `venv`). A "
+            "list of words can add a wrapper before the Python and flags after it.",
             SettingTrait.BUILD | SettingTrait.LOCATION | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
-            default="The one that runs matrix; `python3` in your own image",
+            default="The Python that runs matrix; `python3` in your own image",
         ),
     ] = ()
 
     base: Annotated[
         ImageName | None,
         SettingInfo(
-            "An image to build on.",
+            "The image that matrix installs the packages on.",
             SettingTrait.IMAGE | SettingTrait.NEEDS_CONTAINER,
             default="`MATRIX_BASE`, else `python:3.11-slim-bookworm`",
         ),
@@ -144,14 +155,14 @@ class Settings(StrictModel):
     image: Annotated[
         ImageName | None,
         SettingInfo(
-            "Your own image, used as it is.",
+            "Your own image, in which matrix installs nothing.",
             SettingTrait.IMAGE | SettingTrait.NEEDS_CONTAINER | SettingTrait.LOCATION,
         ),
     ] = None
     dockerfile: Annotated[
         DockerfileConfig | None,
         SettingInfo(
-            "Your own Dockerfile, built as it is.",
+            "Your own Dockerfile, which matrix builds unchanged.",
             SettingTrait.IMAGE | SettingTrait.NEEDS_CONTAINER | SettingTrait.LOCATION,
             files="script",
         ),
@@ -161,7 +172,7 @@ class Settings(StrictModel):
         SettingInfo(
             "The version of CUDA.",
             SettingTrait.IMAGE,
-            default="Chosen to fit, if `device` needs it",
+            default="A compatible version, if `device` needs CUDA",
         ),
     ] = None
     cudnn: Annotated[
@@ -169,7 +180,7 @@ class Settings(StrictModel):
         SettingInfo(
             "The version of cuDNN, such as 9 or 9.1. Needs `cuda`.",
             SettingTrait.IMAGE,
-            default="Chosen to fit",
+            default="A compatible version",
         ),
     ] = None
     tensorrt: Annotated[
@@ -177,7 +188,7 @@ class Settings(StrictModel):
         SettingInfo(
             "The version of the libraries for `device: tensorrt`, such as 10.8.",
             SettingTrait.IMAGE,
-            default="Chosen to fit, if `device` needs it",
+            default="A compatible version, if `device` needs TensorRT",
         ),
     ] = None
     python: Annotated[
@@ -186,7 +197,7 @@ class Settings(StrictModel):
             "The version of Python.",
             SettingTrait.IMAGE,
             readback_key="python.version",
-            default="The base's, or the nearest with wheels",
+            default="The base image's version, or the nearest version that has wheels",
         ),
     ] = None
     onnxruntime: Annotated[
@@ -194,7 +205,7 @@ class Settings(StrictModel):
         SettingInfo(
             "The version of onnxruntime, or a wheel or source build.",
             SettingTrait.IMAGE,
-            default="The newest, if it is the engine",
+            default="The newest, if onnxruntime is the engine",
         ),
     ] = None
     opencv: Annotated[
@@ -202,7 +213,7 @@ class Settings(StrictModel):
         SettingInfo(
             "The version of OpenCV, or a wheel or source build.",
             SettingTrait.IMAGE,
-            default="The newest, if it is the engine",
+            default="The newest, if OpenCV is the engine",
         ),
     ] = None
     openvino: Annotated[
@@ -210,7 +221,7 @@ class Settings(StrictModel):
         SettingInfo(
             "The version of OpenVINO, or a wheel.",
             SettingTrait.IMAGE,
-            default="The newest, if it is the engine",
+            default="The newest, if OpenVINO is the engine",
         ),
     ] = None
     torch: Annotated[
@@ -218,13 +229,13 @@ class Settings(StrictModel):
         SettingInfo(
             "The version of PyTorch, or a wheel.",
             SettingTrait.IMAGE,
-            default="The newest, if it is the engine",
+            default="The newest, if PyTorch is the engine",
         ),
     ] = None
     packages: Annotated[
         dict[str, SingleLine],
         SettingInfo(
-            "Requirements, or files of them.",
+            "The packages to install, as requirements or as files that list packages.",
             SettingTrait.IMAGE | SettingTrait.IN_DOCKERFILE,
             readback_key="packages",
         ),
@@ -239,15 +250,15 @@ class Settings(StrictModel):
     hashes: Annotated[
         dict[str, tuple[HashedRelease, ...]],
         SettingInfo(
-            "The hashes that each file of packages lists, which naming the file fills in. "
-            "`null` installs without verifying them.",
+            "The hashes from each package file. matrix fills this in when `packages` names the "
+            "file. `null` installs without verifying the hashes.",
             SettingTrait.BUILD | SettingTrait.ONLY_VERIFIES | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
         ),
     ] = {}
     wheels: Annotated[
         tuple[ExistingPath, ...],
         SettingInfo(
-            "The local wheels that `packages` names. Naming one there lists it here.",
+            "The local wheels to install. matrix fills this in when `packages` names a wheel.",
             SettingTrait.IMAGE,
             files="sources",
         ),
@@ -256,71 +267,77 @@ class Settings(StrictModel):
         tuple[PipOption, ...],
         AsList,
         SettingInfo(
-            "`--pre`, `--no-index`, `--no-binary=NAME` and `--only-binary=NAME`, as for pip.",
+            "Options for pip: `--pre`, `--no-index`, `--no-binary=NAME` and `--only-binary=NAME`.",
             SettingTrait.IMAGE,
         ),
     ] = ()
     indexes: Annotated[
         tuple[Url, ...],
         AsList,
-        SettingInfo("URLs of package indexes, tried before the machine's.", SettingTrait.IMAGE),
+        SettingInfo(
+            "URLs of package indexes to try before the machine's configured indexes.",
+            SettingTrait.IMAGE,
+        ),
     ] = ()
     channels: Annotated[
         tuple[Word, ...],
         AsList,
         SettingInfo(
-            "conda channels, tried before conda-forge.",
+            "conda channels to try before conda-forge.",
             SettingTrait.IMAGE | SettingTrait.IN_DOCKERFILE,
         ),
     ] = ()
     apt: Annotated[
         tuple[DebianPackage, ...],
         AsList,
-        SettingInfo("Debian packages.", SettingTrait.IMAGE | SettingTrait.NEEDS_CONTAINER),
+        SettingInfo(
+            "The Debian packages to install.", SettingTrait.IMAGE | SettingTrait.NEEDS_CONTAINER
+        ),
     ] = ()
 
     gpus: Annotated[
         Gpus | None,
         SettingInfo(
-            "The GPUs to pass through: `all`, `none`, a count, or a list of ids or CDI names. "
-            "`1` is one GPU; `[1]` is the second. `image` is those that the image's "
-            "`NVIDIA_VISIBLE_DEVICES` names.",
+            "The GPUs that the container gets: `all`, `none`, a count, or a list of ids or CDI "
+            "names. `1` is one GPU, and `[1]` is the second GPU. `image` selects the GPUs in the "
+            "image's `NVIDIA_VISIBLE_DEVICES`.",
             SettingTrait.LIMIT,
             docker_flag="--gpus",
             affected_facts="gpu",
-            default="If `device` is CUDA or TensorRT, those of `NVIDIA_VISIBLE_DEVICES`, or `all`",
+            default="For a CUDA or TensorRT `device`, the GPUs in `NVIDIA_VISIBLE_DEVICES`, or `all`",
         ),
     ] = None
     gpu_driver: Annotated[
         Word | None,
         SettingInfo(
-            "The daemon's driver that passes `gpus` through, such as `nvidia`.",
+            "The Docker device driver that provides `gpus`, such as `nvidia`.",
             SettingTrait.LIMIT,
-            default="The daemon's choice",
+            default="Docker's choice",
         ),
     ] = None
     gpu_capabilities: Annotated[
         tuple[Word, ...],
         AsList,
         SettingInfo(
-            "The parts of the GPU's driver to pass through, such as `[compute, utility, video]`.",
+            "The GPU driver's capabilities that the container gets, such as `[compute, utility, "
+            "video]`.",
             SettingTrait.LIMIT,
-            default="Those of the image's `NVIDIA_DRIVER_CAPABILITIES`",
+            default="The image's `NVIDIA_DRIVER_CAPABILITIES`",
         ),
     ] = ()
     devices: Annotated[
         tuple[DeviceNode, ...],
         AsList,
         SettingInfo(
-            "Device nodes to pass through, such as `/dev/dri`.",
+            "The device nodes that the container gets, such as `/dev/dri`.",
             SettingTrait.LIMIT,
-            default="Those of an Intel GPU or NPU, if OpenVINO is asked for one",
+            default="The nodes of an Intel GPU or NPU, if OpenVINO is set to use that device",
         ),
     ] = ()
     cpus: Annotated[
         Annotated[float, Field(ge=0.01)] | None,
         SettingInfo(
-            "A CPU quota in cores.",
+            "The container's CPU quota, in cores.",
             SettingTrait.LIMIT | SettingTrait.CAN_CAUSE_WAITING,
             readback_key="cgroup.cpus",
             docker_flag="--cpus",
@@ -337,13 +354,13 @@ class Settings(StrictModel):
             SettingTrait.LIMIT | SettingTrait.CHANGES_CORE_USAGE,
             readback_key="affinity",
             docker_flag="--cpuset-cpus",
-            default="All",
+            default="All cores",
         ),
     ] = None
     memory: Annotated[
         Size | None,
         SettingInfo(
-            "A memory limit, such as `512m`, with no swap.",
+            "The container's memory limit, such as `512m`. Swap is not allowed.",
             SettingTrait.LIMIT,
             readback_key="cgroup.memory",
             docker_flag="--memory",
@@ -353,21 +370,21 @@ class Settings(StrictModel):
     shm: Annotated[
         Size | None,
         SettingInfo(
-            "The size of /dev/shm.",
+            "The size of the container's /dev/shm.",
             SettingTrait.LIMIT,
             readback_key="shm",
             docker_flag="--shm-size",
-            default="The daemon's",
+            default="Docker's default",
         ),
     ] = None
     seccomp: Annotated[
         str | None,
         SettingInfo(
-            "`default`, `unconfined` or a JSON profile.",
+            "The container's system call filter: `default`, `unconfined` or a JSON profile.",
             SettingTrait.LIMIT,
             files="script",
             caution="This loosens the container's system call filter, and may switch off a "
-            "mitigation of Spectre variant 4. Do it only for code that you trust.",
+            "mitigation of Spectre variant 4. Make this change only for code that you trust.",
             affected_facts="seccomp",
             default="`default`",
         ),
@@ -375,42 +392,45 @@ class Settings(StrictModel):
     ulimits: Annotated[
         dict[UlimitName, Ulimit],
         SettingInfo(
-            "Resource limits, each as `SOFT` or `SOFT:HARD`: `{nofile: 4096, memlock: -1}`.",
+            "The container's resource limits, each as `SOFT` or `SOFT:HARD`, such as `{nofile: "
+            "4096, memlock: -1}`.",
             SettingTrait.LIMIT,
-            default="The daemon's",
+            default="Docker's defaults",
         ),
     ] = {}
     user: Annotated[
         User | None,
         SettingInfo(
-            "The user, such as `1000:1000`.",
+            "The user that the container runs as, such as `1000:1000`.",
             SettingTrait.LIMIT | SettingTrait.PROGRAM_MAY_NEED,
             docker_flag="--user",
-            default="The image's",
+            default="The image's user",
         ),
     ] = None
     workdir: Annotated[
         ContainerPath | None,
         SettingInfo(
-            "The working folder.",
+            "The working folder in the container.",
             SettingTrait.LIMIT | SettingTrait.PROGRAM_MAY_NEED,
             docker_flag="--workdir",
-            default="The image's",
+            default="The image's working folder",
         ),
     ] = None
     mounts: Annotated[
         dict[ContainerPath, MountSource],
         SettingInfo(
-            "By folder in the container: a path on the daemon's machine or `volume:NAME[/FOLDER]`, "
-            "which stay unchanged; `volume:` for a copy of what the image has there; or `tmpfs`.",
+            "What to mount at each folder in the container: a path on the Docker daemon's "
+            "machine or `volume:NAME[/FOLDER]` (neither is ever changed), `volume:` for a copy "
+            "of the image's folder, or `tmpfs`.",
             SettingTrait.LIMIT | SettingTrait.PROGRAM_MAY_NEED,
         ),
     ] = {}
     entrypoint: Annotated[
         Entrypoint,
         SettingInfo(
-            "`false` skips the image's own entrypoint, `wrapper` vouches for it, and a list of "
-            "words replaces it.",
+            "`false` skips the image's entrypoint. `wrapper` declares that the entrypoint only "
+            "prepares the environment and runs its arguments. A list of words replaces the "
+            "entrypoint.",
             SettingTrait.LIMIT | SettingTrait.PROGRAM_MAY_NEED,
         ),
     ] = True
@@ -418,7 +438,7 @@ class Settings(StrictModel):
     env: Annotated[
         dict[Identifier, Annotated[str, matching_pattern(r"[^\x00]*", "text")]],
         SettingInfo(
-            "Variables for the worker, as a mapping or a list of `NAME=VALUE`.",
+            "Environment variables for the worker, as a mapping or a list of `NAME=VALUE`.",
             SettingTrait.SECRET | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
             readback_key="env",
         ),
@@ -437,7 +457,7 @@ class Settings(StrictModel):
             | SettingTrait.HANDLED_BY_REPRO_SCRIPT
             | SettingTrait.CHANGES_CORE_USAGE,
             readback_key="threads.runtime",
-            default="The runtime's own",
+            default="The runtime's default",
         ),
     ] = None
     affinity: Annotated[
@@ -462,19 +482,19 @@ class Settings(StrictModel):
     ssbd: Annotated[
         bool | None,
         SettingInfo(
-            "Speculative Store Bypass Disable, `on` or `off`, on Linux.",
+            "Switches Speculative Store Bypass Disable `on` or `off`, on Linux.",
             SettingTrait.WORKER | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
             readback_key="ssbd",
-            caution="This switches off a mitigation of Spectre variant 4. Do it only where the "
-            "process runs no untrusted code.",
-            default="As the process starts",
+            caution="This switches off a mitigation of Spectre variant 4. Make this change only "
+            "where the process runs no untrusted code.",
+            default="The state that the process starts with",
         ),
     ] = None
     overlay: Annotated[
         dict[str, SingleLine],
         SettingInfo(
-            "Packages put ahead of the environment's own, without their dependencies. A host or "
-            "your own image stays unchanged.",
+            "Packages that are imported in place of the installed versions. Their dependencies "
+            "are not installed, and a host or your own image stays unchanged.",
             SettingTrait.NEEDS_ENGINE | SettingTrait.IN_DOCKERFILE,
             readback_key="packages",
         ),
@@ -508,7 +528,8 @@ class Settings(StrictModel):
             | SettingTrait.HANDLED_BY_REPRO_SCRIPT
             | SettingTrait.CHANGES_CORE_USAGE,
             affected_facts="installation",
-            default="The one whose version is set (OpenCV only if alone), else `onnxruntime`",
+            default="The runtime whose version is set (OpenCV only if no other is set), else "
+            "`onnxruntime`",
         ),
     ] = DEFAULT_ENGINE
     device: Annotated[
@@ -525,7 +546,7 @@ class Settings(StrictModel):
     options: Annotated[
         dict[str, str],
         SettingInfo(
-            "The engine's own options.",
+            "Options that are passed to the engine.",
             SettingTrait.NEEDS_MODEL
             | SettingTrait.WORKER
             | SettingTrait.NEEDS_ENGINE
@@ -537,7 +558,7 @@ class Settings(StrictModel):
     run_options: Annotated[
         dict[str, str],
         SettingInfo(
-            "onnxruntime's options for each run.",
+            "Options that onnxruntime is given for each inference.",
             SettingTrait.WORKER
             | SettingTrait.NEEDS_ENGINE
             | SettingTrait.HANDLED_BY_REPRO_SCRIPT
@@ -548,7 +569,8 @@ class Settings(StrictModel):
         tuple[LibraryPath, ...],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
         SettingInfo(
-            "Libraries of custom operators, or `MODULE:FUNCTION` for one's path.",
+            "Libraries of custom operators, each as a path or as a `MODULE:FUNCTION` that "
+            "returns the path.",
             SettingTrait.NEEDS_ENGINE | SettingTrait.NEEDS_MODEL,
             files="sources",
         ),
@@ -560,20 +582,20 @@ class Settings(StrictModel):
             SettingTrait.NEEDS_MODEL
             | SettingTrait.NEEDS_ENGINE
             | SettingTrait.HANDLED_BY_REPRO_SCRIPT,
-            default="The model's and the engine's own",
+            default="The default of the model and the engine",
         ),
     ] = None
     compile: Annotated[
         CompileConfig | None,
         SettingInfo(
-            "A provider's compile step, run once before the launches.",
+            "Runs an execution provider's compile step once, before the launches.",
             SettingTrait.NEEDS_MODEL | SettingTrait.NEEDS_ENGINE,
         ),
     ] = None
     artifacts: Annotated[
         ExistingPath | None,
         SettingInfo(
-            "A folder of what a provider has compiled.",
+            "A folder of files that an execution provider has already compiled.",
             SettingTrait.NEEDS_MODEL | SettingTrait.NEEDS_ENGINE,
             files="model",
         ),
@@ -605,7 +627,7 @@ class Settings(StrictModel):
     streams: Annotated[
         StreamModels,
         SettingInfo(
-            "Concurrent threads: a count, or a list of models.",
+            "The threads that run inferences at once: a count, or a list of models.",
             SettingTrait.NEEDS_MODEL | SettingTrait.NEEDS_ENGINE | SettingTrait.CAN_CAUSE_WAITING,
             files="model",
             default="`1`",
@@ -614,7 +636,7 @@ class Settings(StrictModel):
     replicas: Annotated[
         StreamModels,
         SettingInfo(
-            "Concurrent processes: a count, or a list of models.",
+            "The processes that run inferences at once: a count, or a list of models.",
             SettingTrait.NEEDS_MODEL | SettingTrait.CAN_CAUSE_WAITING,
             files="model",
             default="`1`",
@@ -623,15 +645,15 @@ class Settings(StrictModel):
     pace: Annotated[
         Rate | None,
         SettingInfo(
-            "A camera's rate, such as `30fps`.",
+            "The rate at which inferences start, such as a camera's `30fps`.",
             SettingTrait.NEEDS_MODEL | SettingTrait.NEEDS_ENGINE | SettingTrait.CAN_CAUSE_WAITING,
-            default="Back to back",
+            default="No pause between inferences",
         ),
     ] = None
     stages: Annotated[
         StagesConfig | None,
         SettingInfo(
-            "Preprocessing and postprocessing, timed apart.",
+            "Preprocessing and postprocessing steps, which are timed separately.",
             SettingTrait.NEEDS_MODEL
             | SettingTrait.BUILD
             | SettingTrait.NEEDS_ENGINE
@@ -642,7 +664,7 @@ class Settings(StrictModel):
     command: Annotated[
         CommandConfig | None,
         SettingInfo(
-            "Any program, timed whole in place of an engine.",
+            "Any command, which is timed as a whole instead of an engine.",
             SettingTrait.NEEDS_MODEL
             | SettingTrait.BUILD
             | SettingTrait.RUNS_USER_CODE
@@ -652,14 +674,14 @@ class Settings(StrictModel):
     program: Annotated[
         ProgramConfig | None,
         SettingInfo(
-            "Your Python command line, run as it is in place of a model.",
+            "Your Python command line, which is run unchanged instead of a model.",
             SettingTrait.BUILD | SettingTrait.RUNS_USER_CODE | SettingTrait.CAN_CAUSE_WAITING,
         ),
     ] = None
 
     @property
     def variables(self) -> dict[str, str]:
-        """`env`, as a worker gets it."""
+        """The variables of `env` as a worker gets them, with hidden values restored."""
         return restore_hidden_value(self.env)
 
     @property
@@ -667,7 +689,7 @@ class Settings(StrictModel):
         return ENGINES[self.engine]
 
     def release_of(self, runtime: str) -> Any:
-        """A runtime's version setting, with its defaults where it is not given."""
+        """Returns a runtime's version setting, or its defaults if the setting is not given."""
         kind = parts_class(Settings.model_fields[runtime])
         assert kind
         return getattr(self, runtime) or kind()
@@ -690,12 +712,12 @@ class Settings(StrictModel):
 
     @property
     def program_or_command(self) -> ProgramConfig | CommandConfig | None:
-        """The program or the command, either of which runs in a sandbox."""
+        """The program or the command, if either is set. Both run in a sandbox."""
         return self.program or self.command
 
     @property
     def runs_user_code(self) -> bool:
-        """The user's code may then import anything that is installed."""
+        """Whether the user's code runs in the worker, where it may import any installed package."""
         has_function = any(split_model_reference(model)[1] for model in self.models)
         return has_function or any(
             getattr(self, n) for n in SETTINGS.having(SettingTrait.RUNS_USER_CODE)
@@ -703,7 +725,7 @@ class Settings(StrictModel):
 
     @property
     def python_command(self) -> tuple[str, ...]:
-        """`interpreter` up to the Python, without the flags that follow it."""
+        """The words of `interpreter` up to and including the Python, without Python's flags."""
         pythons = [n for n, word in enumerate(self.interpreter) if PYTHON.search(word)]
         return self.interpreter[: pythons[-1] + 1] if pythons else self.interpreter
 
@@ -722,11 +744,12 @@ class Settings(StrictModel):
 
     @property
     def uses_gpu(self) -> bool:
-        """It asks for CUDA, or is given a GPU for code of its own."""
+        """Whether the device needs CUDA, or `gpus` gives the environment a GPU."""
         return self.wants_cuda or (self.gpus or "none").lower() != "none"
 
     @property
     def has_fresh_shapes(self) -> bool:
+        """Whether `inputs` has a range of sizes, so that the shape varies between inferences."""
         return any(feed.has_ranges for feed in self.inputs)
 
     @property
@@ -735,17 +758,17 @@ class Settings(StrictModel):
 
     @property
     def has_cuda(self) -> bool:
-        """CUDA is installed, whether or not it is what gets timed."""
+        """Whether CUDA is installed, even if the timed device does not use CUDA."""
         return bool(self.wants_cuda or self.cuda or self.tensorrt)
 
     @property
     def cuda_version(self) -> str | None:
-        """None where it is left to be chosen."""
+        """The version of CUDA, or None if matrix is to choose the version."""
         return (self.cuda.version or None) if self.cuda else None
 
     @property
     def gpu_number(self) -> int:
-        """Which of the GPUs that CUDA sees is used."""
+        """The index of the GPU in use, among the GPUs that are visible to CUDA."""
         number = self.options.get("device_id") or self.device.partition(":")[2]
         return int(number) if self.wants_cuda and number.isdecimal() else 0
 
@@ -755,7 +778,7 @@ class Settings(StrictModel):
 
     @property
     def intel_devices(self) -> set[str]:
-        """Which of GPU and NPU OpenVINO is asked for, as the engine or as a provider."""
+        """The Intel devices (GPU, NPU) that OpenVINO uses, as the engine or as a provider."""
         return self.runtime.intel_devices(self)
 
     @property

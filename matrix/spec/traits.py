@@ -1,4 +1,7 @@
-"""What is true of a setting, declared beside its field. Every list of settings comes from here."""
+"""Defines the description and the traits that are declared beside each setting's field.
+
+Code that needs a list of settings selects the settings by trait.
+"""
 
 import enum
 import functools
@@ -11,43 +14,47 @@ from pydantic.fields import FieldInfo
 
 from matrix.spec.values import CompoundSetting
 
-# What the files that a setting names are to a bundle.
+# The role that a setting's files have in a bundle.
 FileKind = Literal["model", "inputs", "script", "sources"]
 
 
 class SettingTrait(enum.Flag):
+    """The properties of a setting that other code depends on."""
+
     NONE = 0
-    # Environments that differ in it may need different builds.
+    # Environments that differ in this setting may need different builds.
     BUILD = enum.auto()
-    # It says what is installed, so a host or the user's own image cannot take it.
+    # The setting says what is installed, so a host or the user's own image cannot use it.
     INSTALLS = enum.auto()
     NEEDS_CONTAINER = enum.auto()
-    # It is given to the container when that is created.
+    # The setting is passed to Docker when the container is created.
     CONTAINER = enum.auto()
-    # It reaches the worker as it stands, in runner.protocol.WorkerSettings.
+    # The setting reaches the worker unchanged, in runner.protocol.WorkerSettings.
     WORKER = enum.auto()
-    # A `command` decides it for itself.
+    # The setting cannot be used with `command`, which runs no engine.
     NEEDS_ENGINE = enum.auto()
-    # A `program` decides it for itself.
+    # The setting cannot be used with `program`, which loads its own models.
     NEEDS_MODEL = enum.auto()
-    # A program may not run in its container without it.
+    # A program may fail in its container without this setting.
     PROGRAM_MAY_NEED = enum.auto()
-    # It says where the environment runs. `explain` carries all such settings over together.
+    # The setting says where the environment runs. `explain` changes all such settings together.
     LOCATION = enum.auto()
-    # It runs the user's code in the worker.
+    # The setting runs the user's code in the worker.
     RUNS_USER_CODE = enum.auto()
-    # Its entries are hidden where they are named like a credential.
+    # The setting is a mapping, in which an entry that is named like a credential is hidden.
     SECRET = enum.auto()
-    # It is written into the Dockerfile, so a URL in it cannot have a login.
+    # The setting is written into the Dockerfile, so its URLs cannot contain credentials.
     IN_DOCKERFILE = enum.auto()
-    # It makes a runtime compile from source.
+    # The setting makes a runtime compile from source.
     COMPILES = enum.auto()
-    # repro.py applies it by itself or has no use for it. Any other is a step to take by hand.
+    # repro.py applies the setting or does not need it. Any other setting becomes a manual step.
     HANDLED_BY_REPRO_SCRIPT = enum.auto()
-    # With nothing else running, it can leave a program waiting, or change the cores it uses.
+    # The setting can make the workload wait, even on an idle machine.
     CAN_CAUSE_WAITING = enum.auto()
+    # The setting can change the cores that the workload uses.
     CHANGES_CORE_USAGE = enum.auto()
-    # It can only fail a build. It changes nothing that runs, and so is no difference to report.
+    # The setting can fail a build, but changes nothing that runs. Reports do not list the setting
+    # as a difference.
     ONLY_VERIFIES = enum.auto()
 
     IMAGE = BUILD | INSTALLS
@@ -56,21 +63,25 @@ class SettingTrait(enum.Flag):
 
 @dataclass(frozen=True)
 class SettingInfo:
-    # Shown by editors, and in docs/settings.md.
+    """The description and the properties of one setting."""
+
+    # The text that editors and docs/settings.md show.
     description: str
     traits: SettingTrait = SettingTrait.NONE
-    # The fact that shows whether it took effect. For a mapping, the prefix of such facts.
+    # The key of the read-back value, which shows whether the setting took effect in the worker. For
+    # a mapping, this is the prefix of the keys.
     readback_key: str | None = None
-    # Where no one fact has its value: the facts, or their prefix, in which it leaves a trace.
+    # The key or prefix of the recorded facts that the setting changes, if no single fact holds the
+    # setting's value.
     affected_facts: str | None = None
     files: FileKind | None = None
-    # The same setting in `docker run`.
+    # The flag of `docker run` that has the same effect.
     docker_flag: str | None = None
-    # Why `explain` cannot test it. Every other setting is a suspect.
+    # The reason why `explain` cannot test the setting. `explain` can test every other setting.
     untestable: str | None = None
-    # What is given up by changing it as a fix would.
+    # A warning to show when a suggested fix changes the setting.
     caution: str | None = None
-    # What holds where it is not set, if the field's own default does not say.
+    # A description of the default, if the field's default value does not explain it.
     default: str | None = None
 
 
@@ -79,6 +90,7 @@ def setting_info(field: FieldInfo) -> SettingInfo:
 
 
 def parts_class(field: FieldInfo) -> type[CompoundSetting] | None:
+    """Returns the class of a compound setting's field, or None for any other field."""
     kinds = (kind for kind in get_args(field.annotation) if isinstance(kind, type))
     return next((kind for kind in kinds if issubclass(kind, CompoundSetting)), None)
 
@@ -92,7 +104,7 @@ def _walk(model: type[BaseModel], prefix: str) -> Iterator[tuple[str, SettingInf
 
 
 class SettingRegistry:
-    """The settings of a model and their parts, by dotted name."""
+    """Looks up the settings of a Pydantic model, and their parts, by dotted key or by trait."""
 
     def __init__(self, model: type[BaseModel]) -> None:
         self.all = dict(_walk(model, ""))
@@ -102,7 +114,7 @@ class SettingRegistry:
         return tuple(name for name, declared in self.all.items() if trait in declared.traits)
 
     def has_trait(self, leaf: str, trait: SettingTrait) -> bool:
-        """Whether a leaf, or the setting that it is a part or an entry of, has the trait."""
+        """Returns whether a key, or the setting that the key belongs to, has the trait."""
         return any(leaf == name or leaf.startswith(f"{name}.") for name in self.having(trait))
 
     def traits_of(self, leaf: str) -> SettingTrait:
@@ -114,11 +126,11 @@ class SettingRegistry:
         return traits
 
     def info(self, leaf: str) -> SettingInfo:
-        """The declaration of exactly this leaf. An entry of a mapping has an empty one."""
+        """Returns the declaration of exactly this key. A mapping's entry has an empty one."""
         return self.all.get(leaf, SettingInfo(""))
 
     def readback_key_of(self, leaf: str) -> str | None:
-        """The fact that has a leaf's value, as the worker found it."""
+        """Returns the key of the read-back value for a setting's key, if there is one."""
         if leaf in self.all:
             return self.all[leaf].readback_key
         setting, _, entry = leaf.partition(".")

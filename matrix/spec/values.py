@@ -1,4 +1,4 @@
-"""The kinds of value that settings take, parsed from the text the user typed."""
+"""Defines the types of the values that settings take, and parses them from the user's text."""
 
 import contextlib
 import glob
@@ -49,6 +49,9 @@ Rate = Annotated[float, BeforeValidator(_quantity({"fps": 1, "hz": 1}, "30fps"))
 
 
 def one_of(*words: str) -> AfterValidator:
+    """Returns a validator that accepts one of these words in any case, and makes it lower case."""
+
+    # schema.py reads `words` from this closure by name.
     def choose(value: str) -> str:
         if value.lower() not in words:
             raise ValueError(f"'{value}' is not known. {suggest_or_list_choices(value, words)}")
@@ -58,6 +61,10 @@ def one_of(*words: str) -> AfterValidator:
 
 
 def matching_pattern(pattern: str, expected: str) -> AfterValidator:
+    """Returns a validator for a regular expression.
+
+    `expected` describes a valid value in errors.
+    """
     compiled = re.compile(pattern, re.ASCII)
 
     def check(value: str) -> str:
@@ -80,7 +87,7 @@ def _unprefixed(value: str) -> str:
 
 
 def _dotted(architecture: str) -> str:
-    """nvcc and CMake spell 8.6 as sm_86 and 86."""
+    """Converts nvcc's `sm_86` and CMake's `86` to `8.6`."""
     return re.sub(r"^(?:sm_)?(\d+)(\d)$", r"\1.\2", architecture.lower())
 
 
@@ -90,7 +97,7 @@ def _splittable(url: str) -> str:
 
 
 def _not_a_file(name: str) -> str:
-    # NAME/RELEASE is apt's own way to choose a release.
+    # apt accepts NAME/RELEASE, so a slash alone does not make a name a path.
     if "=" not in name and looks_like_file_name(name.rpartition("/")[2]):
         raise ValueError(f"'{name}' looks like a file. List the packages by name.")
     return name
@@ -134,13 +141,14 @@ SingleLine = Annotated[str, matching_pattern(r"[^\x00-\x1f]*", "a single line of
 
 
 def resolve_path(value: str, folder: Path) -> Path:
-    # A spec written on Windows means the same path everywhere.
+    # Backslashes become slashes, so that a spec from Windows works on every system.
     return (folder / os.path.expanduser(value.replace("\\", "/"))).absolute()
 
 
 def existing_path(value: str, folder: Path) -> str:
+    """Returns the absolute path, or raises ValueError with the names of similar files."""
     path = resolve_path(value, folder)
-    # Unlike Path's, these calls take a name that is too long or a folder that is locked.
+    # Unlike Path's methods, these calls do not raise for an overlong name or an unreadable folder.
     if not os.path.exists(path):
         beside = glob.glob(f"*{glob.escape(path.suffix)}", root_dir=path.parent)
         hint = (
@@ -190,16 +198,25 @@ def _step(value: str, info: ValidationInfo) -> str:
 
 
 def _library(value: str, info: ValidationInfo) -> str:
-    """A path that is not here may be one in the environment."""
+    """Parses an entry of `custom_ops`.
+
+    An absolute path or a MODULE:FUNCTION is not checked, because it may exist only inside the
+    environment.
+    """
     is_there = value.startswith("/") or re.fullmatch(r"[\w.]{2,}:\w+", value)
     return value if is_there else _existing(value, info)
 
 
 def host_program(name: str, folder: Path) -> str:
-    """A program on this machine, by path or on PATH. Links stay: a virtualenv's python is one."""
+    """Finds a program on this machine, by path or on PATH.
+
+    Symbolic links are not resolved, because a virtualenv's Python is such a link.
+    """
     is_path = "/" in name or "\\" in name
     if is_path and resolve_path(name, folder).is_dir():
-        raise ValueError(f"{name} is a folder. Name the Python in it, such as {name}/bin/python.")
+        raise ValueError(
+            f"{name} is a folder. Name the Python in the folder, such as {name}/bin/python."
+        )
     return existing_path(name, folder) if is_path else shutil.which(name) or name
 
 
@@ -215,10 +232,12 @@ DeviceName = Annotated[str, matching_pattern(r"\w[\w.:,-]*", "a device such as c
 
 
 class StrictModel(BaseModel):
+    """An immutable Pydantic model that refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
 
 class CompoundSetting(StrictModel):
-    """A setting with parts. A bare value, as in `opencv: 4.10.0`, gives the `head` part."""
+    """A setting that has parts. A plain value, as in `opencv: 4.10.0`, sets the `head` part."""
 
     head: ClassVar[str] = "version"

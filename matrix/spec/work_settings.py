@@ -1,4 +1,4 @@
-"""The settings with parts that say what is run."""
+"""Defines the compound settings that say what is run, such as `program` and `precision`."""
 
 import os
 import re
@@ -39,30 +39,37 @@ def _one_group(pattern: str) -> str:
 
 
 AllowWrites = Annotated[
-    bool, SettingInfo("`true` lets it change your real files, in every launch.")
+    bool, SettingInfo("`true` lets your code change your real files, in every launch.")
 ]
-AllowNetwork = Annotated[bool, SettingInfo("`true` lets it reach the network, in every launch.")]
+AllowNetwork = Annotated[
+    bool, SettingInfo("`true` lets your code reach the network, in every launch.")
+]
 
 
 class CommandConfig(CompoundSetting):
     head = "run"
-    run: Annotated[str | tuple[str, ...], SettingInfo("A shell line, or a list of words.")]
+    run: Annotated[
+        str | tuple[str, ...],
+        SettingInfo("The command to time, as a shell line or a list of words."),
+    ]
     build: Annotated[
-        str | tuple[str, ...] | None, SettingInfo("A command that is run once before, untimed.")
+        str | tuple[str, ...] | None,
+        SettingInfo("A command that is run once beforehand, and is not timed."),
     ] = None
     files: Annotated[
         tuple[ExistingPath, ...],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-        SettingInfo("Files and folders that it needs.", files="script"),
+        SettingInfo("The files and folders that the command needs.", files="script"),
     ] = ()
     time: Annotated[
         Annotated[str, AfterValidator(_one_group)] | None,
         SettingInfo(
-            "A regular expression around the time that it prints.", default="The whole run is timed"
+            "A regular expression with one group that captures the time that the command prints.",
+            default="The whole run is timed",
         ),
     ] = None
     unit: Annotated[
-        str, one_of("ns", "us", "ms", "s", "fps"), SettingInfo("The unit of that time.")
+        str, one_of("ns", "us", "ms", "s", "fps"), SettingInfo("The unit of the printed time.")
     ] = "ms"
     allow_writes: AllowWrites = False
     allow_network: AllowNetwork = False
@@ -75,10 +82,10 @@ class CommandConfig(CompoundSetting):
 
 
 class PythonCommandLine(NamedTuple):
-    """What follows `python`."""
+    """The parts of a command line that follow `python`."""
 
     flags: tuple[str, ...]
-    # A script, or a module.
+    # The path of a script, or the name of a module.
     target: str
     is_module: bool
     arguments: tuple[str, ...]
@@ -100,7 +107,7 @@ def parse_python_command_line(words: tuple[str, ...]) -> PythonCommandLine:
             if rest := [found[2], *rest] if found[2] else rest:
                 return PythonCommandLine(tuple(flags), rest[0], True, tuple(rest[1:]))
         elif re.fullmatch(r"-|-[a-zA-VY-Z]*c.*", flag):
-            raise ValueError("its code must be in a file. Save it, and run 'python FILE.py'.")
+            raise ValueError("the code must be in a file. Save the code, and run 'python FILE.py'.")
         flags += [flag, rest.pop(0)] if flag in ("-X", "-W") and rest else [flag]
     if not rest:
         raise ValueError("names no script. Write 'python app.py' or 'python -m package'.")
@@ -116,7 +123,9 @@ def _words(value: Any) -> Any:
     except ValueError as error:
         raise ValueError("has a quote that is never closed.") from error
     if shell := next((word for word in words if re.fullmatch(r"[|&;<>]+|2>\S*", word)), None):
-        raise ValueError(f"no shell runs it, so it cannot have '{shell}'. Remove that part.")
+        raise ValueError(
+            f"no shell runs the program, so the line cannot have '{shell}'. Remove that part."
+        )
     return words
 
 
@@ -134,10 +143,14 @@ class ProgramConfig(CompoundSetting):
         SettingInfo("A Python command line, or a list of its words."),
     ]
     folder: Annotated[
-        ExistingPath, SettingInfo("Its working folder.", files="sources", default="The spec's")
+        ExistingPath,
+        SettingInfo("The program's working folder.", files="sources", default="The spec's folder"),
     ] = Field(default=".", validate_default=True)
     use_folder: Annotated[
-        bool, SettingInfo("`true` runs the files of that folder even in an image that has its own.")
+        bool,
+        SettingInfo(
+            "`true` runs the files in `folder` even if the image has its own copy of the program."
+        ),
     ] = False
     stdin: Annotated[
         ExistingPath | None,
@@ -163,13 +176,20 @@ class ProgramConfig(CompoundSetting):
 class StagesConfig(CompoundSetting):
     head = "preset"
     preset: Annotated[
-        Annotated[str, one_of("yolo")] | None, SettingInfo("Both built-in steps.")
+        Annotated[str, one_of("yolo")] | None,
+        SettingInfo("Selects the built-in steps for both preprocessing and postprocessing."),
     ] = None
     preprocess: Annotated[
-        StepReference | None, SettingInfo("A built-in step, or `FILE.py:FUNCTION`.", files="script")
+        StepReference | None,
+        SettingInfo(
+            "The step before inference: a built-in step, or `FILE.py:FUNCTION`.", files="script"
+        ),
     ] = None
     postprocess: Annotated[
-        StepReference | None, SettingInfo("A built-in step, or `FILE.py:FUNCTION`.", files="script")
+        StepReference | None,
+        SettingInfo(
+            "The step after inference: a built-in step, or `FILE.py:FUNCTION`.", files="script"
+        ),
     ] = None
 
     @property
@@ -192,7 +212,9 @@ class StagesConfig(CompoundSetting):
 
 class PrecisionConfig(CompoundSetting):
     head = "type"
-    type: Annotated[str, one_of("fp32", "fp16", "int8"), SettingInfo("The type to compute in.")]
+    type: Annotated[
+        str, one_of("fp32", "fp16", "int8"), SettingInfo("The data type to compute in.")
+    ]
     method: Annotated[
         Annotated[str, one_of("dynamic", "static")] | None,
         SettingInfo("How to quantise.", default="`static` if there is a `calibration`"),
@@ -203,13 +225,16 @@ class PrecisionConfig(CompoundSetting):
     operators: Annotated[
         tuple[Identifier, ...],
         AsList,
-        SettingInfo("The operators to quantise.", default="By the method"),
+        SettingInfo("Depends on `method`", default="By the method"),
     ] = ()
     per_channel: Annotated[bool, SettingInfo("`true` gives each channel its own scale.")] = False
     reduce_range: Annotated[bool, SettingInfo("`true` uses 7 bits for weights.")] = False
     tolerance: Annotated[
         Percent | None,
-        SettingInfo("The loss at which outputs differ.", default="`1%` for fp16, `10%` for int8"),
+        SettingInfo(
+            "The relative error above which outputs count as different.",
+            default="`1%` for fp16, `10%` for int8",
+        ),
     ] = None
 
     @property
@@ -226,30 +251,37 @@ class PrecisionConfig(CompoundSetting):
         if self.type == "int8" and self.method == "static" and not self.calibration:
             raise ValueError("static needs typical inputs. Add 'calibration: FOLDER'.")
         if self.type == "int8" and self.method == "dynamic" and self.calibration:
-            raise ValueError("dynamic takes no calibration. Remove one of the two.")
+            raise ValueError("dynamic takes no calibration. Remove either method or calibration.")
         return self
 
 
 class CompileConfig(CompoundSetting):
     head = "device"
     device: Annotated[
-        DeviceName | None, SettingInfo("The provider that compiles.", default="The environment's")
+        DeviceName | None,
+        SettingInfo(
+            "The execution provider that compiles the model.", default="The environment's `device`"
+        ),
     ] = None
-    options: Annotated[dict[str, str], SettingInfo("Options for the compile step alone.")] = {}
+    options: Annotated[
+        dict[str, str], SettingInfo("Engine options that apply only to the compile step.")
+    ] = {}
     inputs: Annotated[
         InputCycle,
-        SettingInfo("The inputs that it runs.", files="inputs", default="The timed ones"),
+        SettingInfo(
+            "The inputs that the compile step runs.", files="inputs", default="The timed inputs"
+        ),
     ] = ()
 
 
 class BrowserConfig(CompoundSetting):
     head = "program"
-    program: Annotated[SingleLine | None, SettingInfo("The browser's program.")] = None
+    program: Annotated[SingleLine | None, SettingInfo("The browser's executable.")] = None
     arguments: Annotated[
         tuple[
             Annotated[str, matching_pattern(r"--[^\x00-\x1f]+", "a switch such as --js-flags=...")],
             ...,
         ],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-        SettingInfo("Its command-line switches."),
+        SettingInfo("The browser's command-line switches."),
     ] = ()

@@ -1,4 +1,7 @@
-"""An `interpreter` that crosses between Windows and WSL is one on the machine at the other side."""
+"""Handles an `interpreter` that crosses between Windows and WSL.
+
+Such an interpreter is treated as a Python on another machine.
+"""
 
 import re
 import shutil
@@ -10,7 +13,8 @@ _WSL = re.compile(r"(^|[/\\])wsl(\.exe)?$", re.IGNORECASE)
 
 
 def is_inside_wsl() -> bool:
-    # A custom kernel need not name Microsoft, and some cloud kernels do.
+    # The kernel's name is no evidence: a custom WSL kernel may omit "Microsoft", and some cloud
+    # kernels include it.
     return bool(shutil.which("wslpath"))
 
 
@@ -26,7 +30,10 @@ def _into_wsl(words: list[str]) -> tuple[str, tuple[str, ...]]:
 
 
 def with_wsl_machine(settings: Settings, installs_packages: bool) -> Settings:
-    """With the machine that its interpreter leads to. Raises ValueError where that cannot work."""
+    """Returns the settings with `machine` set to the system that the interpreter runs on.
+
+    Raises ValueError for a combination that cannot work.
+    """
     program, *rest = settings.interpreter
     if _WSL.search(program):
         machine, interpreter = _into_wsl(rest)

@@ -85,7 +85,9 @@ def test_an_old_poetry_lock_gives_the_versions_and_its_project_the_names(planned
         for n, v, p in releases
     )
     files = {"poetry.lock": lock + '[metadata]\ncontent-hash = "0"\n'}
-    assert "Put its pyproject.toml beside it" in refusal("packages: poetry.lock", files)
+    assert "Put the project's pyproject.toml beside the lock" in refusal(
+        "packages: poetry.lock", files
+    )
     files["pyproject.toml"] = '[tool.poetry.dependencies]\nonnxruntime = "^1.16"\n'
     recipe = planned("packages: poetry.lock", files).build.recipe
     assert (recipe.releases, recipe.numpy) == ({"onnxruntime": "1.17.1"}, "numpy==1.26.4")
@@ -121,7 +123,7 @@ explicit = true
     assert found.packages.keys() == {"torch", "helper"} and found.indexes == (INDEX,)
     assert found.packages["helper"].strip() == "@ git+https://example.invalid/helper@abc"
     assert "local projects and what they require (inner)" in item.notes[0]
-    assert "markers on indexes, so the first is tried first (torch)" in item.notes[0]
+    assert "markers on indexes, so the indexes are tried in order (torch)" in item.notes[0]
 
 
 def test_dependencies_that_setuptools_reads_from_a_file(settings, refusal):
@@ -237,7 +239,9 @@ def test_a_word_of_compose_suggests_its_setting(refusal, word, setting):
 
 
 def test_nor_is_any_file_that_lies_beside_the_spec(refusal):
-    assert "deps is in no format that lists packages" in refusal("packages: deps", {"deps": "a"})
+    assert "deps is not in a known format of package file" in refusal(
+        "packages: deps", {"deps": "a"}
+    )
 
 
 def test_what_only_one_system_has_is_left_out_elsewhere(planned):

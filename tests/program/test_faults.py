@@ -55,8 +55,8 @@ def test_a_child_that_never_ends_is_found_before_the_timeout(program):
     [
         ("program: ./infer", "must be a Python command line"),
         ("program: python", "names no script"),
-        ("program: python -c pass", "its code must be in a file"),
-        ("program: python app.py > log", "no shell runs it"),
+        ("program: python -c pass", "the code must be in a file"),
+        ("program: python app.py > log", "no shell runs the program"),
         ("program: python ap.py", "Did you mean 'app.py'?"),
         ("program: python app.py\nthreads: 1", "your own program decides this"),
         ("program: python app.py\nmodel: builtin:stem", "your own program decides this"),

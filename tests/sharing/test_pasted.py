@@ -138,7 +138,7 @@ def test_encodings_and_size(tmp_path):
     path.write_text("numpy==2.0.0", "utf-8-sig")
     assert read_pasted_file(path) == "numpy==2.0.0"
     path.write_text("numpy==2.0.0", "utf-16")
-    with pytest.raises(MatrixError, match="Save it as UTF-8"):
+    with pytest.raises(MatrixError, match="Save the file as UTF-8"):
         read_pasted_file(path)
     with path.open("wb") as file:
         file.truncate(MAX_BYTES + 1)

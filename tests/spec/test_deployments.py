@@ -183,7 +183,7 @@ def test_a_docker_run_line_gives_its_settings(load, flags, leaves):
         ("docker run --cpu 2 app", "Did you mean '--cpus'?"),
         ("docker run -e TOKEN=hunter2hunter2 --rm", "names no image"),
         ("docker run -e 'TOKEN=hunter2hunter2 app", "never closed"),
-        ("docker run -e A=$(cat x) app", "no shell runs it"),
+        ("docker run -e A=$(cat x) app", "matrix runs no shell"),
         ("docker run --cpus many app", "cpus: must be"),
         ("docker run --env-file absent app", "absent"),
     ],

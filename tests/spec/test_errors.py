@@ -75,7 +75,7 @@ def test_an_error_names_the_place_and_the_fix(refusal, text, place, words):
     ("data", "words"),
     [
         (b"", "a spec is a mapping"),
-        (b"# caf\xe9\nthreads: 1", "Save it as UTF-8"),
+        (b"# caf\xe9\nthreads: 1", "Save the file as UTF-8"),
         (b"threads: 1", "nothing to run"),
         (b"model: builtin:stemm", "Did you mean 'stem'?"),
         (b"model: hf:owner", "hf:OWNER/REPO/FILE"),

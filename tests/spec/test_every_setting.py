@@ -260,7 +260,7 @@ def test_every_launcher_has_its_file_and_every_engine_its_version_setting():
 
 def test_the_schema_describes_every_setting():
     described = spec_schema()["definitions"]["environment"]["properties"]
-    assert described["cpus"]["description"] == "A CPU quota in cores."
+    assert described["cpus"]["description"] == "The container's CPU quota, in cores."
     assert all(about.description.endswith(".") for about in SETTINGS.all.values())
     assert all(part["description"] for part in described["cuda"]["properties"].values())
 

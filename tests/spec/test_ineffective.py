@@ -31,9 +31,12 @@ from matrix.provision.plan import resolve_environments
         ("env.A: 1\nmatrix: {unset: [[], [A]]}", "2: unset: env overrides it"),
         (
             "matrix: {threads: [1, 2]}\nenvironments: {a: {threads: 1}, b: {threads: 1}}",
-            "1: threads: every environment sets it",
+            "1: threads: every environment sets this key",
         ),
-        ("onnxruntime: latest\nmatrix: {opencv: [4.8.0, 4.10.0]}", "nothing else uses it"),
+        (
+            "onnxruntime: latest\nmatrix: {opencv: [4.8.0, 4.10.0]}",
+            "nothing else uses this runtime",
+        ),
         (
             "matrix:\n include:\n - {launcher: host, onnxruntime: 1.20.1}\n - {launcher: host, onnxruntime: 1.21.0}",
             "3: onnxruntime: cannot be set here",

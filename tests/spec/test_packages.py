@@ -95,7 +95,7 @@ def test_faults_in_files(refusal, name, data, start):
     [
         ("{numpy: newest}", "'newest' is not a version"),
         ("[a-1-py3-none-any.whl]", "a-1-py3-none-any.whl does not exist"),
-        ("[web.py]", "If it is one, give its version"),
+        ("[web.py]", "If the name is a package, give its version"),
     ],
 )
 def test_faults_in_the_spec(refusal, packages, words):

@@ -1,4 +1,7 @@
-"""Environments as they are deployed. Each expands to ordinary settings."""
+"""Reads deployments: a Compose service, a `docker run` line or an existing container.
+
+Each deployment expands to ordinary settings.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,18 +19,21 @@ from matrix.spec.document import error_at
 
 @dataclass(frozen=True)
 class DeploymentFormat:
+    """One spec key that names a deployment, with the function that reads its value."""
+
     description: str
-    # Takes the setting's value and the spec's folder.
+    # The function takes the setting's value and the spec's folder.
     read: Callable[[Any, Path], Deployment]
 
 
 DEPLOYMENTS = {
     "compose": DeploymentFormat(
-        "A Compose file or folder, with `:SERVICE` or without, or a list of files.", read_compose
+        "A Compose file or folder, optionally followed by `:SERVICE`, or a list of Compose files.",
+        read_compose,
     ),
     "docker_run": DeploymentFormat("A `docker run` line.", read_docker_run),
     "container": DeploymentFormat(
-        "The name of a container, which is only inspected.", read_container
+        "The name of an existing container. matrix only inspects the container.", read_container
     ),
 }
 
@@ -40,7 +46,7 @@ def read_deployment(key: str, value: Any, folder: Path) -> Deployment:
 
 
 def setting_for_docker_term(word: str) -> str | None:
-    """The setting that a compose file or `docker run` has this word for."""
+    """Returns the setting that corresponds to a Compose key or a `docker run` flag, if any."""
     terms = (*compose.COMPOSE_KEYS.items(), *docker_run.FLAGS.items())
     spelt = word.lower().replace("_", "-").lstrip("-")
     return next((name for name, term in terms if term.replace("_", "-").lstrip("-") == spelt), None)

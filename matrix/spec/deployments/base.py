@@ -1,4 +1,8 @@
-"""What every deployment is read into: settings, and how each is written in the user's own file."""
+"""Defines the form that every deployment is read into.
+
+That form holds flat settings, and the name and location that each setting has in the user's own
+files.
+"""
 
 import os
 import posixpath
@@ -20,27 +24,31 @@ _NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 
 @dataclass(frozen=True)
 class SourceLocation:
-    """Where something is written. It has no line where none is certain."""
+    """The file and line where a setting is written. `line` is None if it is not certain."""
 
-    # None for a command line.
+    # The file is None if the setting is on a command line.
     file: Path | None
     line: int | None = None
 
 
 @dataclass
 class Deployment:
+    """The settings of a Compose service, a `docker run` line or a container."""
+
     name: str
-    # As a sentence names it.
+    # The name of the deployment in a sentence, such as "the docker run line".
     title: str
-    # The spec's. Paths within it stay relative.
+    # The spec's folder. Paths inside this folder stay relative.
     folder: Path
-    # What each setting is called there.
+    # The deployment's own name for each setting, such as `mem_limit` for `memory`.
     terms: dict[str, str]
-    # Each place where a leaf is written, the one that wins first. Empty where that is not known.
+    # The locations where each key is written, starting with the location that takes effect. The
+    # list is empty if the locations are not known.
     places: dict[str, list[SourceLocation]] = field(default_factory=dict)
     leaves: dict[str, Any] = field(default_factory=lambda: {"launcher": "docker"})
+    # Descriptions of the parts of the deployment that matrix does not reproduce.
     left_out: list[str] = field(default_factory=list)
-    # What it starts, in place of the image's own.
+    # The command that the deployment runs instead of the image's command.
     command: Sequence[str] = ()
 
     @property
@@ -49,11 +57,12 @@ class Deployment:
         return [f"Left out of {self.title}: {listed}."] if listed else []
 
     def original_key(self, leaf: str) -> str:
-        """What the setting of a leaf is called there."""
+        """Returns the deployment's own name for the setting of a key."""
         setting = leaf.partition(".")[0]
         return self.terms.get(leaf) or self.terms.get(setting, setting)
 
     def path(self, path: str | Path) -> str:
+        """Returns a path as a spec writes it: relative if it is inside the spec's folder."""
         whole = Path(os.path.normpath(self.folder / path))
         is_within = whole.is_relative_to(self.folder)
         return (
@@ -63,13 +72,13 @@ class Deployment:
         )
 
     def set(self, leaf: str, value: Any, term: str | None = None) -> None:
-        """Nothing, zero and an empty list all mean Docker's default."""
+        """Sets a key, unless the value is None, zero or empty, which means Docker's default."""
         if value:
             self.leaves[leaf] = list(map(str, value)) if isinstance(value, list) else str(value)
             self.terms |= {leaf: term} if term else {}
 
     def set_size(self, leaf: str, size: int | str | None, term: str | None = None) -> None:
-        """A bare number is of bytes."""
+        """Sets a size. A number without a unit is in bytes."""
         if not re.fullmatch(r"\d{1,20}(\.\d+)?|0+\.?0* ?[a-zA-Z]+", str(size)):
             self.set(leaf, size, term)
         elif count := int(re.split(r"\D", str(size))[0]):
@@ -88,10 +97,10 @@ class Deployment:
             self.leaves[f"env.{name}"] = value
             self._list_unset([own for own in self.leaves.get("unset", ()) if own != name])
         else:
-            self.left_out.append("a variable whose name is no word")
+            self.left_out.append("a variable with an invalid name")
 
     def unset_variable(self, name: str) -> None:
-        """Docker removes a variable that is named without a value, even if the image sets it."""
+        """Unsets a variable, as Docker does for a name with no value, even if the image sets it."""
         if _NAME.fullmatch(name):
             self.leaves.pop(f"env.{name}", None)
             self._list_unset([*self.leaves.get("unset", ()), name])
@@ -112,7 +121,7 @@ class Deployment:
                 f"'{source}' is neither a device under /dev nor a name such as nvidia.com/gpu=0."
             )
         if posixpath.normpath(target or node) != node:
-            self.left_out.append(f"the device {node}, which it renames")
+            self.left_out.append(f"the device {node}, which is renamed in the container")
             return
         self.set("devices", list(dict.fromkeys([*self.leaves.get("devices", []), node])))
         if access and not set(access) >= set("rw"):
@@ -135,7 +144,10 @@ class Deployment:
     def add_mount(
         self, kind: str, source: str, target: str, is_read_only: bool, subpath: str = ""
     ) -> None:
-        """Nothing of the user's is written to. A folder that is only for results starts empty."""
+        """Adds a mount that never writes to the user's files.
+
+        A writable host folder that is empty or missing is only for results, and becomes a tmpfs.
+        """
         target = posixpath.normpath(target)
         leaf = f"mounts.{target}"
         is_of_the_host = kind == "bind" and is_privileged(posixpath.normpath(source))
@@ -160,7 +172,10 @@ class Deployment:
     def set_entrypoint_and_command(
         self, entrypoint: Sequence[str] | None, command: Sequence[str] | None
     ) -> None:
-        """The entrypoint is kept for launching to judge, and the command only names the Python."""
+        """Stores the entrypoint, which the launcher checks later.
+
+        The command is used only to find the Python interpreter.
+        """
         self.command = [*(entrypoint or ()), *(command or ())]
         secrets.register_argument_secrets(self.command)
         is_python = bool(entrypoint and PYTHON.search(entrypoint[0]) and "-c" not in entrypoint)
@@ -173,12 +188,13 @@ class Deployment:
 
 
 class DeploymentKey(LocatedString):
-    """The name of a leaf that a deployment expanded to."""
+    """A flat key that also records the deployment that the key came from."""
 
     deployment: Deployment
 
 
 def deployment_settings(deployment: Deployment, place: str) -> list[tuple[str, Any]]:
+    """Returns a deployment's flat settings, with keys that point to a line of the spec."""
     leaves: list[tuple[str, Any]] = []
     for leaf, value in deployment.leaves.items():
         key = DeploymentKey(leaf)
@@ -188,10 +204,13 @@ def deployment_settings(deployment: Deployment, place: str) -> list[tuple[str, A
 
 
 def deployment_of(leaves: Iterable[str]) -> Deployment | None:
+    """Returns the first deployment that any of the keys came from."""
     return next((leaf.deployment for leaf in leaves if isinstance(leaf, DeploymentKey)), None)
 
 
 def require_one_line(value: Any, example: str) -> str:
     if not isinstance(value, str):
-        raise MatrixError(f"must be one value, such as {example}. List several under 'matrix:'.")
+        raise MatrixError(
+            f"must be one value, such as {example}. List several values under 'matrix:'."
+        )
     return value

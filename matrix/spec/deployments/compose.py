@@ -1,4 +1,7 @@
-"""A service of a Compose file. Docker Compose itself interpolates, merges and checks it."""
+"""Reads a service of a Compose file.
+
+Docker Compose itself expands the variables, merges the files and validates the result.
+"""
 
 import json
 import os
@@ -17,6 +20,7 @@ from matrix.spec.deployments.gpus import GpuDeviceRequest, add_gpus, is_cdi_name
 from matrix.spec.document import read_limited
 from matrix.spec.values import existing_path
 
+# The Compose key for each setting whose name differs.
 COMPOSE_KEYS = {
     "env": "environment",
     "memory": "mem_limit",
@@ -28,7 +32,7 @@ COMPOSE_KEYS = {
     "gpu_driver": "driver",
     "gpu_capabilities": "capabilities",
 }
-# These bear on nothing that runs in the container.
+# These keys have no effect on what runs in the container.
 _BESIDE_THE_POINT = ("container_name", "labels", "networks", "profiles", "pull_policy", "restart")
 Json = dict[str, Any]
 
@@ -39,7 +43,7 @@ def split_service(reference: str) -> tuple[str, str | None]:
 
 
 def _files(names: list[str], folder: Path) -> tuple[list[Path], Path | None]:
-    """The project's files, if they are known, and the folder in which Compose is to find them."""
+    """Returns the project's files, if known, and the folder in which Compose should search."""
     try:
         paths = [Path(os.path.normpath(existing_path(name, folder))) for name in names]
     except ValueError as error:
@@ -50,7 +54,8 @@ def _files(names: list[str], folder: Path) -> tuple[list[Path], Path | None]:
             raise MatrixError(f"{first} holds no compose file. Name the file.")
         return found or [], first
     if len(paths) == 1 and first.name in DEFAULT_FILE_NAMES:
-        # The file stands for its project, unless `docker compose up` would start another there.
+        # A default file name means the whole project, with its override files, unless `docker
+        # compose up` would use other files in that folder.
         found = find_compose_files(first.parent)
         if found is None or first in found:
             return found or [], first.parent
@@ -68,7 +73,7 @@ def _service(services: Json, wanted: str | None, title: str) -> str:
         )
     if not wanted and len(services) > 1 and len(built) != 1:
         raise MatrixError(
-            f"{title} has the services {', '.join(services)}. Name one, as in "
+            f"{title} has the services {', '.join(services)}. Name one service, as in "
             f"{title}:{next(iter(built or services))}."
         )
     return wanted or next(iter(built or services))
@@ -79,7 +84,8 @@ def _image(found: Deployment, service: Json) -> None:
     if not build or "dockerfile_inline" in build or not Path(build["context"]).is_absolute():
         if not image:
             raise MatrixError(
-                "its Dockerfile is inline or remote. Build it, and give it an `image`."
+                "the service's Dockerfile is inline or remote. Build the image, and give the "
+                "service an `image`."
             )
         found.set("image", image)
         found.left_out += ["build"] if build else []
@@ -95,7 +101,11 @@ def _image(found: Deployment, service: Json) -> None:
 
 
 def _request(own: Json, has_counts: bool) -> GpuDeviceRequest:
-    """Compose leaves a count of 0 out. Older releases also leave out one that was never given."""
+    """Converts a device request from Compose's output.
+
+    Compose omits a count of 0, and older releases also omit a count that was never given.
+    `has_counts` says whether the user's files have any count, which tells the two cases apart.
+    """
     return GpuDeviceRequest(
         own.get("count", 0 if has_counts else None),
         own.get("device_ids") or (),
@@ -126,7 +136,7 @@ def _resources(found: Deployment, service: Json, has_counts: bool) -> None:
         for own in (*reserved.pop("devices", ()), *service.pop("gpus", ()))
     ]
     for device in service.pop("devices", ()):
-        # Older releases leave it in the short form.
+        # Older releases of Compose print a device in the short form, as one string.
         source = device if isinstance(device, str) else device["source"]
         if is_cdi_name(source):
             requests.append(GpuDeviceRequest(ids=[source], driver="cdi"))
@@ -162,7 +172,7 @@ def read_compose(value: Any, folder: Path) -> Deployment:
     texts = [read_limited(file) for file in files]
     has_counts = any(re.search(rb"\bcount['\"]?\s*:", text) for text in texts)
     done = compose_config(() if start else tuple(files), start, "--format=json")
-    # Its output is a Compose file again, in which a dollar sign is doubled.
+    # The output is itself a Compose file, so every dollar sign is doubled.
     project = json.loads(done.stdout.replace("$$", "$"))
     unset = re.findall(r'The \\?"(\w+)\\?" variable is not set', done.stderr)
     services = project.get("services") or {}

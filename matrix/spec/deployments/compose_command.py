@@ -1,4 +1,4 @@
-"""Runs `docker compose config`, which interpolates, merges and checks a project."""
+"""Runs `docker compose config`, which expands variables, merges files and validates a project."""
 
 import functools
 import os
@@ -20,13 +20,14 @@ def _compose_command() -> list[str]:
             if b"Docker Compose version" in said.stdout:
                 return command
     raise MatrixError(
-        "reading it needs Docker Compose 2 or later, and `docker compose version` fails here. "
-        "Install the docker-compose-plugin package, or give a `docker run` line instead."
+        "reading a compose file needs Docker Compose 2 or later, and `docker compose version` "
+        "fails here. Install the docker-compose-plugin package, or give a `docker run` line "
+        "instead."
     )
 
 
 def _without_values(complaint: str) -> str:
-    """Compose quotes the line that it cannot read, which may hold a password."""
+    """Removes the input that Compose quotes in an error, because it may hold a password."""
     text = " ".join(line for line in complaint.splitlines() if "level=warning" not in line)
     text = re.sub(r"(in variable name|unterminated quoted value|Invalid template:) .*", r"\1", text)
     text = re.sub(r"(You may need to escape any \$ with another \$\.).*", r"\1", text)
@@ -37,7 +38,7 @@ def _without_values(complaint: str) -> str:
 def compose_config(
     files: tuple[Path, ...], folder: Path | None, option: str
 ) -> "subprocess.CompletedProcess[str]":
-    """With no files, Compose looks for its own from `folder`, as `docker compose up` does there."""
+    """Runs the command. With no files, Compose searches from `folder`, as `up` does."""
     named = [f"--file={file}" for file in files]
     title = files[0].name if files else f"the project in {folder}"
     try:
@@ -56,7 +57,7 @@ def compose_config(
         raise MatrixError(f"Docker Compose did not read {title} in {_SECONDS} s.") from error
     if done.returncode:
         raise MatrixError(
-            f"Docker Compose cannot read {title}: {_without_values(done.stderr)}. "
-            "`docker compose config` shows the same."
+            f"Docker Compose cannot read {title}: {_without_values(done.stderr)}. `docker compose "
+            "config` shows the same error."
         )
     return done

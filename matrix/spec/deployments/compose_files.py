@@ -1,4 +1,4 @@
-"""Which files make up a Compose project. Compose finds them itself, but does not say which."""
+"""Finds the files of a Compose project. Compose finds the same files, but does not list them."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from matrix.errors import MatrixError
 from matrix.spec.deployments.compose_command import compose_config
 from matrix.spec.values import resolve_path
 
-# Both in the order in which Compose looks for them.
+# Both lists are in the order in which Compose searches.
 DEFAULT_FILE_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
 _OVERRIDES = (
     *("compose.override.yml", "compose.override.yaml"),
@@ -27,7 +27,7 @@ def _has_own_list(folder: Path) -> bool:
 
 
 def _listed(folder: Path) -> list[Path] | None:
-    """Those of COMPOSE_FILE, which .env may set. None where Compose is too old to tell."""
+    """Returns the files in COMPOSE_FILE, which .env may set, or None if Compose is too old."""
     variables = dict(os.environ)
     if "COMPOSE_FILE" not in variables and _has_own_list(folder):
         try:
@@ -41,7 +41,7 @@ def _listed(folder: Path) -> list[Path] | None:
 
 
 def find_compose_files(folder: Path) -> list[Path] | None:
-    """Those that `docker compose up` reads there. None where that is not known."""
+    """Returns the files that `docker compose up` reads in a folder, or None if that is unknown."""
     if (listed := _listed(folder)) != []:
         return listed
     for place in (folder, *folder.parents):
@@ -51,7 +51,10 @@ def find_compose_files(folder: Path) -> list[Path] | None:
 
 
 def find_compose_project(folder: Path) -> Path | None:
-    """What names the project that a folder holds: its file, or the folder if a list names them."""
+    """Returns the path that names a folder's Compose project, if there is a project.
+
+    The path is the Compose file, or the folder itself if COMPOSE_FILE lists the files.
+    """
     usual = next(iter(_first(folder, DEFAULT_FILE_NAMES)), None)
     is_listed = _has_own_list(folder) or (os.environ.get("COMPOSE_FILE") and usual)
     return folder if is_listed else usual

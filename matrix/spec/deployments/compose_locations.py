@@ -1,4 +1,7 @@
-"""Where a service's settings are written. Compose gives their values, but not their lines."""
+"""Finds the file and line of each setting of a Compose service.
+
+Compose reports the values, but not where they are written.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +16,7 @@ from matrix.spec.deployments.base import Deployment, SourceLocation
 from matrix.spec.document import read_limited
 from matrix.spec.values import resolve_path
 
-# A quoted value may run over several lines, which may look like variables.
+# A quoted value may span several lines, and those lines may look like variables.
 _IN_AN_ENV_FILE = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([\w.\[\]-]+)[ \t]*"""
     r"""(?:[=:][ \t]*(?P<value>"(?:\\[\s\S]|[^"\\])*"|'(?:\\[\s\S]|[^'\\])*'|.*)|\r?$)""",
@@ -22,7 +25,7 @@ _IN_AN_ENV_FILE = re.compile(
 _IN_A_RAW_FILE = re.compile(r"^[ \t]*([^\s#=]+)(?:=.*|\r?$)", re.MULTILINE)
 _DROPS_EARLIER = ("!reset", "!override")
 _RESERVED_DEVICES = ("deploy", "resources", "reservations", "devices")
-# The node that starts an entry, and the entry's value.
+# The node where an entry starts, and the node of the entry's value.
 Entry = tuple[yaml.Node, yaml.Node]
 
 
@@ -35,7 +38,7 @@ def _items(node: yaml.Node) -> list[yaml.Node]:
 
 
 def _entries(node: yaml.Node | None) -> dict[str, Entry]:
-    """Those of a mapping with its merge keys, or of a list of NAME=VALUE."""
+    """Returns the entries of a mapping, including merged keys, or of a list of NAME=VALUE."""
     if isinstance(node, yaml.SequenceNode):
         return {_text(item).partition("=")[0]: (item, item) for item in node.value}
     own: dict[str, Entry] = {}
@@ -58,10 +61,10 @@ def _child(node: yaml.Node | None, *keys: str) -> yaml.Node | None:
 
 @dataclass(frozen=True)
 class _ServiceDefinition:
-    """One definition of the service."""
+    """One definition of the service. Override files and `extends` add more definitions."""
 
     file: Path
-    # Its paths are relative to this.
+    # The definition's relative paths start from this folder.
     folder: Path
     service: yaml.Node
 
@@ -70,7 +73,7 @@ class _ServiceDefinition:
 
 
 def _layers(file: Path, folder: Path, name: str) -> Iterator[_ServiceDefinition | None]:
-    """The one that wins first. None stands for one that cannot be read."""
+    """Yields a service's definitions, highest priority first, and None for an unreadable one."""
     try:
         documents = list(yaml.compose_all(read_limited(file), Loader=yaml.SafeLoader))
     except (MatrixError, yaml.YAMLError):
@@ -112,13 +115,18 @@ def _variables_in(path: Path, is_raw: bool) -> dict[str, list[SourceLocation]]:
 
 
 class _Service:
+    """Finds where the keys of one service are written, across all of its definitions.
+
+    In every result, None means a source that cannot be read.
+    """
+
     def __init__(self, files: Sequence[Path], name: str) -> None:
         folder = files[0].parent
         self._layers = [layer for file in files[::-1] for layer in _layers(file, folder, name)]
         self._env_files = list(self._read_env_files())
 
     def _written(self, *keys: str) -> Iterator[tuple[_ServiceDefinition, Entry] | None]:
-        """Each time that a key is written and counts, the one that wins first."""
+        """Yields each definition of a key that is not reset, highest priority first."""
         for layer in self._layers:
             if layer is None:
                 yield None
@@ -152,7 +160,10 @@ class _Service:
         return [own and own[0].place(own[1][0]) for own in self._written(*keys)]
 
     def _among(self, key: str, fits: Callable[[yaml.Node], bool]) -> list[SourceLocation | None]:
-        """The items of a list. One whose text is interpolated may be the one that is wanted."""
+        """Locates the matching items of a list.
+
+        An item with a variable might match, and gives None.
+        """
         found: list[SourceLocation | None] = []
         for written in self._written(key):
             items = _items(written[1][1])[::-1] if written else []
@@ -180,7 +191,7 @@ class _Service:
         if setting == "gpus" and term == VISIBLE_DEVICES:
             return self._variable(term)
         if setting in ("gpus", "gpu_driver", "gpu_capabilities"):
-            # In the order in which they beat each other. `devices` may hold CDI names.
+            # These keys are in order of priority. `devices` may hold the CDI names of GPUs.
             requests = self._at("gpus") + self._at(*_RESERVED_DEVICES)
             return requests or self._at("runtime" if term == "runtime" else "devices")
         if setting == "dockerfile" and entry:
@@ -189,9 +200,10 @@ class _Service:
 
 
 def add_source_locations(found: Deployment, files: Sequence[Path]) -> None:
+    """Records in the deployment where each of its keys is written."""
     service = _Service(files, found.name)
     for leaf in found.leaves:
         places = service.places(leaf, found.original_key(leaf))
-        # What cannot be read may beat all that follows it.
+        # A source that cannot be read may override all later locations, so drop those.
         known = places[: places.index(None)] if None in places else places
         found.places[leaf] = list(dict.fromkeys(filter(None, known)))

@@ -1,4 +1,7 @@
-"""A container that exists. It is only inspected: never entered, stopped or changed."""
+"""Reads the settings of an existing container.
+
+The container is only inspected, and is never entered, stopped or changed.
+"""
 
 import os
 import posixpath
@@ -32,7 +35,7 @@ Json = dict[str, Any]
 
 
 def _inspect(name: str) -> tuple[Json, Json, bool]:
-    """The container, its image, and whether the daemon gives no GPU for a count of 0."""
+    """Returns the container, its image, and whether the daemon gives no GPU for a count of 0."""
     import docker
     from docker.utils import version_gte
 
@@ -44,12 +47,16 @@ def _inspect(name: str) -> tuple[Json, Json, bool]:
             container = api.inspect_container(name)
         except docker.errors.NotFound as error:
             names = [own["Names"][0].lstrip("/") for own in api.containers(all=True)]
-            hint = suggest_or_list_choices(name, names) if names else "`docker ps` lists them."
+            hint = (
+                suggest_or_list_choices(name, names)
+                if names
+                else "`docker ps` lists the containers."
+            )
             raise MatrixError(f"there is no container '{name}'. {hint}") from error
         try:
             image = api.inspect_image(container["Image"])
         except docker.errors.NotFound as error:
-            # The containerd store lets an image go while a container of it still runs.
+            # The containerd image store can delete an image while its container still runs.
             raise MatrixError(
                 f"the image of '{name}' is gone, as after a rebuild or `docker rmi`. Create the "
                 "container again, or name its compose file or its `docker run` line."
@@ -92,7 +99,7 @@ def _gpus(found: Deployment, container: Json, zero_is_none: bool) -> None:
         )
         for own in container["HostConfig"].get("DeviceRequests") or ()
     ]
-    # Where NVIDIA's runtime is the daemon's default, containers without a GPU have it too.
+    # If NVIDIA's runtime is the daemon's default, containers without a GPU use that runtime too.
     has_runtime = container["HostConfig"].get("Runtime") == "nvidia"
     is_used = has_runtime and gpus_of_image(container["Config"].get("Env") or ())
     add_gpus(found, requests, GPUS_FROM_IMAGE if is_used else None)
@@ -116,7 +123,7 @@ def read_container(value: Any, folder: Path) -> Deployment:
     container, image, zero_is_none = _inspect(name)
     own, inherited = container["Config"], image.get("Config") or {}
     found = Deployment(name, f"the command that creates {name}", folder, dict(FLAGS))
-    # Its tag may have moved on since it was created.
+    # The tag may point to another image than when the container was created.
     is_current = {own["Image"], f"{own['Image']}:latest"} & set(image.get("RepoTags") or ())
     found.set("image", own["Image"] if is_current else container["Image"])
     for entry in own.get("Env") or ():
@@ -133,5 +140,5 @@ def read_container(value: Any, folder: Path) -> Deployment:
     found.set_entrypoint_and_command(
         (own.get("Entrypoint") or ()) if is_replaced else None, own.get("Cmd")
     )
-    found.left_out.append("the files that it has written since it started")
+    found.left_out.append("the files that the container has written since it started")
     return found

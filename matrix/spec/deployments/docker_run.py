@@ -1,4 +1,4 @@
-"""A `docker run` line, as it is pasted from a script or a shell."""
+"""Reads the settings of a `docker run` line that was pasted from a script or a shell."""
 
 import csv
 import os
@@ -25,6 +25,7 @@ from matrix.spec.deployments.shell_words import UNKNOWN
 from matrix.spec.document import decode_text, read_limited
 from matrix.spec.values import resolve_path
 
+# The `docker run` flag for each setting.
 FLAGS = {
     "env": "-e",
     "cpus": "--cpus",
@@ -42,24 +43,26 @@ FLAGS = {
     "seccomp": "--security-opt",
     "entrypoint": "--entrypoint",
 }
-# Where one of these is given twice, only the last counts.
+# If one of these flags is given twice, only the last value counts.
 _SINGLE = (
     *("cpus", "cpu-quota", "cpu-period", "cpuset-cpus", "memory", "shm-size", "user", "workdir"),
     *("runtime", "entrypoint"),
 )
-_NO_SHELL = "holds a command or an expansion, and no shell runs it. Write the value out."
+_NO_SHELL = "holds a command or an expansion, and matrix runs no shell. Write the value itself."
 
 
 def _fields(flag: str, value: str) -> list[tuple[str, str | None]]:
     try:
         pairs = [field.partition("=") for field in next(csv.reader([value], strict=True), [])]
     except csv.Error as error:
-        raise MatrixError(f"{flag} has a stray quote or line break. Remove it.") from error
+        raise MatrixError(
+            f"{flag} has a stray quote or line break. Remove that character."
+        ) from error
     return [(name.lower(), text if sign else None) for name, sign, text in pairs]
 
 
 def _cpus(value: str) -> str | None:
-    """What is no number is passed on, for the setting to refuse."""
+    """Normalises the value of --cpus. Other text is returned for the setting to refuse later."""
     is_number = re.fullmatch(r"\d{1,9}/[1-9]\d{0,8}|(\d{1,9}\.?\d*|\.\d+)([eE]-?\d)?", value)
     if not is_number:
         return value
@@ -95,7 +98,7 @@ class _DockerRunReader:
         if value is not None and UNKNOWN in value:
             raise MatrixError(f"the variable {name} {_NO_SHELL}")
         if value is None and name in os.environ:
-            self._found.left_out.append(f"${name}, which the line keeps from docker")
+            self._found.left_out.append(f"${name}, which the line does not pass to docker")
         if value is not None:
             self._found.set_variable(name, value)
             self._found.places.setdefault(f"env.{name}", []).insert(
@@ -105,7 +108,7 @@ class _DockerRunReader:
             self._found.unset_variable(name)
 
     def _env_file(self, name: str) -> None:
-        """Docker takes each value as it stands, quotes and all."""
+        """Reads an --env-file. Docker takes each value literally, including any quotes."""
         path = resolve_path(name, self._command.folder)
         for number, written in enumerate(
             decode_text(read_limited(path), path).split("\n"), start=1
@@ -149,12 +152,12 @@ class _DockerRunReader:
 
     def _bind(self, source: str, target: str, is_read_only: bool) -> None:
         if (drive := re.match(r"([A-Za-z]):[/\\]", source)) and os.name != "nt":
-            # Where WSL has Windows' drives.
+            # WSL mounts the Windows drives under /mnt.
             written, source = source, f"/mnt/{drive[1].lower()}/{source[3:]}"
             if not resolve_path(source, self._command.folder).exists():
                 raise MatrixError(
-                    f"{written} is a path on Windows, and this machine does not have it. Name the "
-                    "folder as it is here."
+                    f"{written} is a path on Windows, and this machine does not have that path. "
+                    "Give the folder's path on this machine."
                 )
         self._found.add_mount(
             "bind", str(resolve_path(source, self._command.folder)), target, is_read_only
@@ -163,7 +166,7 @@ class _DockerRunReader:
     def _volume(self, value: str) -> None:
         parts = re.fullmatch(r"(?:((?:[A-Za-z]:(?=[/\\]))?[^:]+):)?(/[^:]*)(?::(.*))?", value)
         if not parts:
-            raise MatrixError(f"-v {value} is not SOURCE:/TARGET. Check it.")
+            raise MatrixError(f"-v {value} is not SOURCE:/TARGET. Correct the flag.")
         source, is_read_only = parts[1] or "", "ro" in (parts[3] or "").split(",")
         if re.fullmatch(r"(\w[\w.-]*)?", source):
             self._found.add_mount("volume", source, parts[2], is_read_only)
@@ -175,7 +178,9 @@ class _DockerRunReader:
         kind, source = own.get("type", "volume").lower(), own.get("source") or own.get("src", "")
         target = own.get("target") or own.get("dst") or own.get("destination", "")
         if not target.startswith("/") or (kind == "bind" and not source):
-            raise MatrixError(f"--mount {value} lacks source=PATH or target=/PATH. Check it.")
+            raise MatrixError(
+                f"--mount {value} lacks source=PATH or target=/PATH. Correct the flag."
+            )
         is_read_only = is_true(own.get("readonly", own.get("ro", "0")))
         if kind == "bind":
             self._bind(source, target, is_read_only)
@@ -230,13 +235,15 @@ class _DockerRunReader:
         if image.startswith("<"):
             raise MatrixError(f"{image[:40]} is a placeholder. Write the image's name there.")
         if not re.fullmatch(r"(?!docker$)([\w.:-]+/)?[a-z\d][\w./:@-]*(?<![:@/])", image, re.ASCII):
-            raise MatrixError("it names no image. Write it as in 'docker run --cpus 2 my-app'.")
+            raise MatrixError(
+                "the line names no image. Write the line as in 'docker run --cpus 2 my-app'."
+            )
         self._found.name = image.rpartition("/")[2].partition("@")[0]
         self._found.set("image", image)
 
     def read(self) -> Deployment:
         flags, words = split_flags(self._command.words)
-        # A variable of the line beats one of a file, wherever it stands.
+        # A variable from -e overrides a variable from --env-file, whichever comes first.
         for name, value in sorted(flags, key=lambda flag: flag[0] != "env-file"):
             self._flag(name, value)
         self._image(words[0] if words else "")

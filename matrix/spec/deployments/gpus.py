@@ -1,4 +1,7 @@
-"""The GPUs that a deployment asks for, however it asks. It is never given more than those."""
+"""Converts the ways in which a deployment can request GPUs into the `gpus` setting.
+
+The environment never gets more GPUs than the deployment requests.
+"""
 
 import re
 from collections.abc import Sequence
@@ -13,9 +16,9 @@ _CDI_NAME = re.compile(r"[A-Za-z][\w.-]*/[A-Za-z][\w.-]*=\w[\w.:-]*")
 
 @dataclass(frozen=True)
 class GpuDeviceRequest:
-    """As Docker's API has it."""
+    """A request for GPUs, with the fields of a device request in Docker's API."""
 
-    # -1 is all. None leaves the choice to NVIDIA_VISIBLE_DEVICES, as Docker did with 0 before 27.3.
+    # -1 means all GPUs. None lets NVIDIA_VISIBLE_DEVICES choose, as 0 did before Docker 27.3.
     count: int | None = 0
     ids: Sequence[str] = ()
     driver: str = ""
@@ -28,7 +31,7 @@ def is_cdi_name(device: str) -> bool:
 
 
 def _by_variable(found: Deployment, without_it: str) -> list[str]:
-    """NVIDIA's runtime reads the container's variable, which is the image's unless it is set."""
+    """Returns the GPUs in the deployment's NVIDIA_VISIBLE_DEVICES, or `default` if it sets none."""
     if VISIBLE_DEVICES in found.leaves.get("unset", ()):
         return []
     if (value := found.leaves.get(f"env.{VISIBLE_DEVICES}")) is None:
@@ -46,9 +49,13 @@ def _leaf(names: list[str], count: int | None) -> str | list[str]:
 def add_gpus(
     found: Deployment, requests: Sequence[GpuDeviceRequest], by_runtime: str | None
 ) -> None:
-    """Once its variables are read. `by_runtime` is what NVIDIA's runtime gives without any."""
+    """Sets `gpus` and the related settings.
+
+    Call this after the deployment's variables are read. `runtime_default` is what NVIDIA's runtime
+    gives if NVIDIA_VISIBLE_DEVICES is not set.
+    """
     cdi = [name for request in requests if request.driver == "cdi" for name in request.ids]
-    # Each request sets the same variable, so the last one holds.
+    # Docker turns each request into the same variable, so only the last request takes effect.
     *earlier, last = [None, *(request for request in requests if request.driver != "cdi")]
     if not (last or cdi or by_runtime):
         return
@@ -56,7 +63,8 @@ def add_gpus(
     names = _by_variable(found, by_runtime) if by_runtime and not last else []
     if last and last.count and last.ids:
         raise MatrixError(
-            "it asks for a count of GPUs and for ids, which Docker refuses. Keep one. In a "
+            "the deployment asks for a count of GPUs and for ids, which Docker refuses. Keep "
+            "one. In a "
             """`docker run` line, several ids need both quotes: --gpus '"device=0,1"'."""
         )
     if last and last.count and last.count > 1024:
@@ -67,8 +75,8 @@ def add_gpus(
         names = _by_variable(found, GPUS_FROM_IMAGE) if is_open else [*last.ids, *counted]
         found.set("gpu_driver", last.driver)
         found.set("gpu_capabilities", [name for name in last.capabilities if name != "gpu"])
-        found.left_out += ["the options of its GPUs"] if last.has_options else []
+        found.left_out += ["the options of the GPU request"] if last.has_options else []
     if cdi and names == [GPUS_FROM_IMAGE]:
         names = []
-        found.left_out.append(f"the GPUs that its image's {VISIBLE_DEVICES} adds")
+        found.left_out.append(f"the GPUs that the image's {VISIBLE_DEVICES} adds")
     found.set("gpus", _leaf([*names, *cdi], last.count if last and not cdi else None))

@@ -1,4 +1,4 @@
-"""Finds the `docker run` in a pasted line, among the commands and the words around it."""
+"""Finds the `docker run` command in pasted text, among any other commands around it."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _RUN = re.compile(
     rf"(?<![\w.-]){_PROGRAM}['\"]?\s+(?:-\S+\s+(?:[^\s-]\S*\s+)??)*"
     r"(?:[\\`^]\s+)?(?:container\s+)?(?:run|create)(?!\S)"
 )
-# These start the command that follows them, on this machine.
+# These programs run the command that follows them, on this machine.
 _WRAPPERS = (
     *("sudo", "doas", "env", "time", "nohup", "exec", "command", "nice", "timeout", "winpty"),
     *("wsl", "wsl.exe", "call"),
@@ -32,11 +32,13 @@ def has_docker_run(text: str) -> bool:
 
 @dataclass
 class DockerRunCommand:
-    # Those after `run`.
+    """A `docker run` command, with the folder and the variables that it would run with."""
+
+    # The words after `run`.
     words: list[str]
-    # Its paths are relative to this.
+    # The command's relative paths start from this folder.
     folder: Path
-    # Those that the `docker` command would have, from which `-e NAME` takes a value.
+    # The environment variables of the `docker` process, from which `-e NAME` takes its value.
     variables: dict[str, str]
     program: str = "docker"
     # The variables that the line reads, and that have no value.
@@ -49,7 +51,10 @@ def _name(word: str) -> str:
 
 
 def _variables_after(prefix: list[str], variables: dict[str, str]) -> dict[str, str]:
-    """`sudo` drops most variables, unless it is told to keep them."""
+    """Returns the variables that are left after wrappers such as `env` and `sudo`.
+
+    `sudo` drops most variables, unless an option preserves them.
+    """
     wrapper, found = "", dict(variables)
     for position, word in enumerate(prefix):
         if assignment := _ASSIGNMENT.fullmatch(word):
@@ -61,8 +66,8 @@ def _variables_after(prefix: list[str], variables: dict[str, str]) -> dict[str, 
                 found = {k: v for k, v in found.items() if k in named or _KEPT_BY_SUDO.fullmatch(k)}
         elif not wrapper:
             raise MatrixError(
-                f"'{word[:40]}' stands before `docker run`, and may start it elsewhere or not at "
-                "all. Start the line at `docker`. For another machine, set `machine`."
+                f"'{word[:40]}' stands before `docker run`, and may run Docker elsewhere or not "
+                "at all. Start the line at `docker`. For another machine, set `machine`."
             )
         elif wrapper == "env" and word in ("-i", "--ignore-environment"):
             found = {}
@@ -82,12 +87,12 @@ def _as_run(words: list[str], line: ShellLexer, exported: set[str]) -> DockerRun
     variables = _variables_after(words[:start], inherited)
     found = DockerRunCommand(words[verb + 1 :], line.folder, variables, program, line.unset)
     if any(map(_OF_ANOTHER_DAEMON.fullmatch, own)):
-        found.left_out.append("the daemon that it names, which `machine` chooses")
+        found.left_out.append("the daemon that the line names (use `machine` to choose a daemon)")
     return found
 
 
 def _prepare(words: list[str], line: ShellLexer, exported: set[str]) -> bool:
-    """Follows a command that changes the folder or sets variables. False for any other."""
+    """Applies a command that changes the folder or sets variables. Returns False for any other."""
     first = words[0].lower()
     if first in ("cd", "pushd", "set-location") and words[1:] and UNKNOWN not in words[-1]:
         line.folder = Path(os.path.normpath(resolve_path(words[-1], line.folder)))
@@ -106,7 +111,7 @@ def _prepare(words: list[str], line: ShellLexer, exported: set[str]) -> bool:
 
 
 def _bare(commands: list[list[str]], line: ShellLexer) -> DockerRunCommand:
-    """Flags and an image, without `docker run` before them."""
+    """Reads text that has only flags and an image, without `docker run` before them."""
     first = [*commands[0], "", ""] if commands else ["", ""]
     is_program = re.fullmatch(_PROGRAM, _name(first[0])) or first[0] in _WRAPPERS
     is_other = first[0][:1] != "-" and {"run", "exec", "up", "start", "shell"} & set(first[:2])
@@ -115,16 +120,22 @@ def _bare(commands: list[list[str]], line: ShellLexer) -> DockerRunCommand:
         return DockerRunCommand(words, line.folder, line.variables, unset=line.unset)
     said = " ".join(first)
     if re.search(r"docker[ -]compose ", said):
-        raise MatrixError("this line starts Docker Compose. Name its file under `compose`.")
+        raise MatrixError("this line starts Docker Compose. Name the Compose file under `compose`.")
     if re.search(r"docker (container )?(exec|start|attach) ", said):
-        raise MatrixError("this line uses a container that exists. Name it under `container`.")
-    raise MatrixError(f"this is no `docker run` line. Write it as in {_EXAMPLE}.")
+        raise MatrixError(
+            "this line uses a container that exists. Name the container under `container`."
+        )
+    raise MatrixError(f"this is not a `docker run` line. Write the line as in {_EXAMPLE}.")
 
 
 def find_docker_run(
     text: str, folder: Path, names_image: Callable[[list[str]], bool]
 ) -> DockerRunCommand:
-    """`names_image` says whether the words after `run` are complete, or go on in the next line."""
+    """Returns the only `docker run` command in the text.
+
+    `names_image` says whether the words after `run` include the image. If they do not, the command
+    continues on the next line.
+    """
     line, exported = ShellLexer(text, folder), set(os.environ)
     others: list[list[str]] = []
     while not line.is_at_end:
@@ -137,8 +148,8 @@ def find_docker_run(
     while end == NEW_LINE and not names_image(found.words):
         words, end = line.command()
         found.words += words
-    # What follows is not read: it may be the program's output, with quotes that never close.
+    # The rest is not parsed, because it may be the program's output, with unclosed quotes.
     if has_docker_run(re.sub(r"(?m)(^|\s)#.*", "", line.rest)):
-        raise MatrixError("it has several `docker run` commands. Keep one.")
+        raise MatrixError("the text has several `docker run` commands. Keep one.")
     found.left_out += ["the commands before `docker run`"] if others else []
     return found

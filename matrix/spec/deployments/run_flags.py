@@ -1,4 +1,4 @@
-"""The flags of `docker run` and `podman run`, as their parsers tell them from the image."""
+"""Lists the flags of `docker run` and `podman run`, and separates the flags from the image."""
 
 import re
 
@@ -21,15 +21,16 @@ _SHORT = {
     "v": "volume",
     "w": "workdir",
 }
+# The flags that take no value.
 SWITCHES = (
     *("detach", "disable-content-trust", "init", "interactive", "no-healthcheck", "privileged"),
     *("oom-kill-disable", "publish-all", "quiet", "read-only", "rm", "sig-proxy", "tty"),
     "use-api-socket",
-    # Podman's.
+    # These switches exist only in Podman.
     *("env-host", "http-proxy", "no-hostname", "no-hosts", "passwd", "read-only-tmpfs", "replace"),
     *("rmi", "tls-verify", "unsetenv-all"),
 )
-# These bear on nothing that runs in the container.
+# These flags have no effect on what runs in the container.
 IRRELEVANT_FLAGS = (
     *("attach", "cidfile", "detach", "detach-keys", "interactive", "label", "label-file", "name"),
     *("pull", "quiet", "replace", "restart", "rm", "sig-proxy", "tty", "no-healthcheck"),
@@ -40,7 +41,7 @@ UNSUPPORTED_FLAGS = re.compile(
     r"|io-max(bandwidth|iops)|isolation|kernel-memory|link(-local-ip)?|mac-address"
     r"|memory-(reservation|swap|swappiness)|net(work)?(-alias)?|oom-score-adj|pid|pids-limit"
     r"|platform|publish|storage-opt|sysctl|userns|uts|volume-driver|volumes-from"
-    # Podman's.
+    # These flags exist only in Podman.
     r"|arch|authfile|cert-dir|cgroup-conf|cgroups|chrootdirs|(conmon-)?pidfile|creds|decryption-key"
     r"|env-merge|[gu]idmap|(group|passwd)-entry|hooks-dir|hosts-file|hostuser|image-volume|init-path"
     r"|os|personality|pod(-id-file)?|preserve-fds?|rdt-class|requires|retry(-delay)?|sdnotify"
@@ -50,12 +51,12 @@ Flags = list[tuple[str, str]]
 
 
 def is_true(value: str) -> bool:
-    """For a switch or a mount's option, which is true where it has no value."""
+    """Returns the truth of a switch or a mount option. An empty value is true."""
     return value.lower() not in ("0", "f", "false")
 
 
 def _with_plain_dashes(word: str) -> str:
-    """Word processors and blogs turn one or two hyphens into a dash."""
+    """Restores the hyphens of a flag, which word processors and blogs turn into a dash."""
     if not (found := re.fullmatch(r"-?[–—−]-?([\w-]+)(=.*)?", word, re.DOTALL)):
         return word
     is_short = re.fullmatch(rf"[diPqt]*[{''.join(_SHORT)}]", found[1]) and found[1] != "ip"
@@ -63,7 +64,7 @@ def _with_plain_dashes(word: str) -> str:
 
 
 def split_flags(written: list[str]) -> tuple[Flags, list[str]]:
-    """The flags under their long names, and the image with its command."""
+    """Returns the flags by their long names, and the remaining words: the image and its command."""
     words = list(written)
     flags: Flags = []
     while words and (word := _with_plain_dashes(words[0])).startswith("-"):
@@ -80,7 +81,7 @@ def split_flags(written: list[str]) -> tuple[Flags, list[str]]:
                 value = ""
         if name not in SWITCHES and not has_value:
             if not words:
-                raise MatrixError(f"--{name[:40]} has no value. Give it one, and then the image.")
+                raise MatrixError(f"--{name[:40]} has no value. Give a value, and then the image.")
             value = words.pop(0)
         flags.append((name, value))
     return flags, words

@@ -1,7 +1,7 @@
 """Splits a pasted command line into words, as sh, PowerShell or cmd would. Nothing is run."""
 
 # ruff: noqa: RUF001
-# Typographic quotes and prompts are what this file is about.
+# This file must contain typographic quotes and prompt characters, because it recognises them.
 
 import os
 import re
@@ -13,10 +13,10 @@ from matrix.errors import MatrixError
 from matrix.spec.paste_cleanup import strip_log_prefixes
 from matrix.spec.scripts.script import PARENTHESES
 
-# Stands within a word for what only a shell could work out.
+# Marks a part of a word that is unknown without running a shell.
 UNKNOWN = "\ue000"
 NEW_LINE = "\n"
-# Between two words that came out of one.
+# Marks the point where an expansion splits one word into two.
 _BREAK = "\ue001"
 _WINDOWS_PROMPT = r"(?:PS\b[^>\n]*|[A-Za-z]:\\[^>\n]*)>"
 _PROMPT = re.compile(
@@ -27,12 +27,12 @@ _PROMPT = re.compile(
     re.MULTILINE,
 )
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~)\w*[ \t]*$", re.MULTILINE)
-# All three shells' continuations count everywhere, also where YAML has folded the line.
+# The line continuations of all three shells are accepted, even if YAML folded the line.
 _CONTINUATION = r"(?:\\|(?<!\S)[`^]|\^)[ \t]*(?:\n(?:[ \t]*#[^\n]*\n)*|\Z)|\\ (?=[\s-])"
 _GAP = re.compile(rf"(?:{_CONTINUATION}|[\\`^](?=\s)|[^\S\n]|#[^\n]*)+")
 _END = re.compile(r"&&|\|[|&]?|[;&\n]")
 _REDIRECT = re.compile(r"(?:\d|&|\*)?(?:>>?|<{1,3})&?[ \t]*")
-# `<hidden>` is a value, and `<your image>` is for the reader to fill in.
+# `<hidden>` and `<your image>` are placeholders, not redirections.
 _PLACEHOLDER = r"<\w(?:[\w ./:-]*\w)?>"
 _SINGLE = r"'[^']*'|[‘’][^‘’\n]*[‘’](?![^\W_])"
 _BRACED = r"\$\{(?:[^{}]|\{[^{}]*\})*\}"
@@ -40,6 +40,7 @@ _OF_SH = rf"\${PARENTHESES}|`[^`\s][^`\n]*`|{_BRACED}|\$[A-Za-z_]\w*|\$[\d@*?$]"
 _OF_POWERSHELL = rf"\${PARENTHESES}|{_BRACED}|\$(?i:pwd\.path|env:\w+)|\$\w+"
 _OF_CMD = r"%[A-Za-z_]\w*%"
 _PARAMETER = re.compile(r"\$\{?(?i:env:)?(\w+)(?i:\.path)?(?:(:?)([-=?+])(.*))?", re.DOTALL)
+# The command substitutions whose output is known, each with the variable that has the same value.
 _PRINTS = {
     **dict.fromkeys(("pwd", "get-location", "realpath .", "$pwd", "$pwd.path"), "PWD"),
     "id -u": "UID",
@@ -49,12 +50,12 @@ _PRINTS = {
 
 class _Shell:
     def __init__(self, escape: str, variable: str, escaped_in_quotes: str, is_posix: bool) -> None:
-        # Only sh splits a variable's value into words, and tells capitals apart in its name.
+        # Only sh splits a variable's value into words, and has case-sensitive variable names.
         self.is_posix = is_posix
         self.variable = re.compile(variable, re.DOTALL)
         self.in_quotes = re.compile(rf"{escaped_in_quotes}|{variable}|.", re.DOTALL)
         double = rf'"(?>(?:{escaped_in_quotes}|{variable}|[^"])*)"|[“”„][^“”„]*[“”]'
-        # In sh a continuation may stand within a word.
+        # In sh, a line continuation may be in the middle of a word.
         joined = r"\\\n(?=[^\s-])|" if is_posix else ""
         self.part = re.compile(
             rf"{joined}(?!{_CONTINUATION})(?:{variable}|{double}|{_SINGLE}|{_PLACEHOLDER}"
@@ -64,7 +65,7 @@ class _Shell:
 
 
 _SH = _Shell(r"\\", _OF_SH, r'\\[$`"\\\n]', is_posix=True)
-# Windows hands \" on to the program as a quote.
+# On Windows, \" reaches the program as a literal quote.
 _POWERSHELL = _Shell("`", _OF_POWERSHELL, r'`.|\\"(?=\S)', is_posix=False)
 _CMD = _Shell(r"\^", _OF_CMD, r'\\"(?=\S)', is_posix=False)
 
@@ -81,7 +82,7 @@ def _shell_of(text: str) -> _Shell:
 
 @dataclass
 class ShellLexer:
-    """Reads one command at a time, since each may change what the next one means."""
+    """Reads shell text one command at a time, because a command can change later variables."""
 
     text: str
     folder: Path
@@ -95,7 +96,7 @@ class ShellLexer:
         text = strip_log_prefixes(_FENCE.sub("", text)).strip()
         text = re.sub(r"\A(`+)([^`].*[^`])\1\Z", r"\2", text, flags=re.DOTALL)
         self._shell = _shell_of(text)
-        # A # is the prompt of root only before a line that would otherwise be all comment.
+        # A leading # is taken as root's prompt only if the text would otherwise be all comments.
         is_all_comment = not re.search(r"(?m)^\s*[^#\s]", re.sub(_CONTINUATION, " ", text))
         self.text = _PROMPT.sub("", text.removeprefix("# ") if is_all_comment else text)
         self._position = 0
@@ -114,7 +115,7 @@ class ShellLexer:
         return found[0] if found else ""
 
     def command(self) -> tuple[list[str], str]:
-        """The words of the next command without its redirections, and the sign that ends it."""
+        """Returns the next command's words, without redirections, and the operator that ends it."""
         words: list[str] = []
         while self._take(_GAP) or not self.is_at_end:
             is_placeholder = re.compile(_PLACEHOLDER).match(self.text, self._position)
@@ -123,7 +124,7 @@ class ShellLexer:
                 return words, end
             parts = list(iter(lambda: self._take(self._shell.part), ""))
             if not (parts or is_redirect or self.is_at_end):
-                raise MatrixError("it has a quote that is never closed. Close it.")
+                raise MatrixError("the line has a quote that is never closed. Close the quote.")
             words += [] if is_redirect else self._fields(parts)
         return words, ""
 
@@ -136,7 +137,7 @@ class ShellLexer:
         if not self._shell.is_posix and re.match(" += ", self.rest):
             # PowerShell's `$name = value`.
             return ["".join(parts)]
-        # Where a value has spaces, its author means one word after NAME=.
+        # After NAME=, the author means one word even if the expanded value has spaces.
         splits = self._shell.is_posix and not is_assignment
         fields = "".join(self._expanded(parts, splits)).split(_BREAK)
         is_quoted = any(part[0] in "\"'“”„‘’" for part in parts)
@@ -150,7 +151,7 @@ class ShellLexer:
                 value = self._value(part)
                 yield re.sub(r"\s+", _BREAK, value) if splits else value
             elif part[0] in "'‘’":
-                # Typographic single quotes may enclose typographic double ones.
+                # Typographic single quotes may enclose typographic double quotes.
                 inner = part[1:-1] if part[0] == "'" else re.sub("[“”]", '"', part[1:-1])
                 yield inner if self._shell.is_posix else inner.replace('\\"', '"')
             elif part[0] in '"“”„':
@@ -163,7 +164,7 @@ class ShellLexer:
         if hasattr(os, "getuid"):
             known = {"UID": str(os.getuid()), "GID": str(os.getgid()), **known}
         if self._shell.is_posix:
-            # ${pwd} is PowerShell's, on a line that may have no other sign of it.
+            # ${pwd} is PowerShell's spelling, on a line that may otherwise look like sh.
             return known.get(name, known["PWD"] if name == "pwd" else None)
         known = {"USERPROFILE": known["HOME"], **known, "CD": known["PWD"]}
         return {key.upper(): value for key, value in known.items()}.get(name.upper())
@@ -183,7 +184,7 @@ class ShellLexer:
             self.unset += [] if is_set else [name]
             return value or ""
         if operator == "?" and not is_set:
-            raise MatrixError(f"${name} is not set, and the line needs it. Export it.")
+            raise MatrixError(f"${name} is not set, and the line needs it. Export the variable.")
         if is_set != (operator == "+"):
             return (value or "") if is_set else ""
         other = "".join(self._expanded(self._shell.part.findall(written.replace(" ", "' '"))))

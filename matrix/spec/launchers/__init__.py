@@ -21,10 +21,14 @@ def launcher_of(settings: Settings) -> Launcher:
 
 
 def launcher_named(name: object) -> Launcher:
-    """For a leaf that is not yet checked. An unknown name is refused when it is parsed."""
+    """Returns the launcher for a value that is not yet validated.
+
+    An unknown name gives the Docker launcher here, and is refused later when the settings are
+    parsed.
+    """
     return LAUNCHERS.get(str(name).lower(), LAUNCHERS[DOCKER_LAUNCHER])
 
 
 def launcher_title(name: str) -> str:
-    """Stored results may name a launcher that this release lacks."""
+    """Returns a launcher's title, or the name itself if stored results name an unknown launcher."""
     return LAUNCHERS[name].title if name in LAUNCHERS else name

@@ -1,4 +1,4 @@
-"""The questions that the rest of matrix asks a launcher."""
+"""Defines the interface through which the rest of matrix learns what a launcher can do."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
@@ -28,10 +28,10 @@ class Launcher(ABC):
 
     name: str
     title: str
-    # The settings that this launcher can never use. They are dropped where they are inherited.
+    # The settings that this launcher can never use. An environment that inherits them drops them.
     ignored: tuple[str, ...] = ()
     why_ignored = ""
-    # What `matrix plan` says of an environment that has nothing left to build.
+    # The status that `matrix plan` shows for an environment that has nothing left to build.
     ready_status = "cached"
     # A Slurm job starts a daemon for the launchers that need a daemon.
     needs_daemon = False
@@ -44,7 +44,7 @@ class Launcher(ABC):
 
     @abstractmethod
     def find_problem(self, settings: Settings, leaves: FlatSettings) -> SettingProblem:
-        """Returns the first key that this launcher cannot honour, and the reason."""
+        """Returns the first key that this launcher cannot apply, and the reason."""
 
     @abstractmethod
     def supports(self, traits: SettingTrait) -> bool:
@@ -90,7 +90,7 @@ class Launcher(ABC):
 
     @abstractmethod
     def check_can_compile(self, runtime: str) -> None:
-        """Raises a Conflict if a build cannot compile a runtime from source."""
+        """Raises SettingsConflict if a build cannot compile a runtime from source."""
 
     def system_packages(self, settings: Settings) -> set[str]:
         """Returns the Debian packages that the environment needs, other than those in `apt`."""
@@ -117,5 +117,5 @@ class Launcher(ABC):
         """Returns whether a value of `interpreter` means the same on another machine."""
 
     def for_replay(self, default_launcher: Callable[[], str]) -> tuple[str, list[str]]:
-        """Returns the launcher that replays an environment on this machine, and notes on that."""
+        """Returns the launcher that replays an environment here, and notes for the user."""
         return self.name, []

@@ -31,16 +31,16 @@ class DockerLauncher(Launcher):
                 others = tuple(
                     name for name in SETTINGS.having(SettingTrait.INSTALLS) if name != key
                 )
-                reason = f"your own {key} is used as it is. Build on it with 'base'"
+                reason = f"your own {key} is used as it is. Use 'base' to build on an image"
                 return UnusableSettings(key, others, reason)
-        reason = "it needs launcher: host or venv, or your own image"
+        reason = "this setting needs launcher: host or venv, or your own image"
         return UnusableSettings("launcher", ("interpreter",), reason)
 
     def find_problem(self, settings: Settings, leaves: FlatSettings) -> SettingProblem:
         if (settings.machine or "").startswith(WSL_PREFIX):
             return "machine", (
-                "a distribution's own daemon cannot be reached from Windows. Remove machine to use "
-                "Docker Desktop, or run matrix inside WSL."
+                "the Docker daemon inside a WSL distribution cannot be reached from Windows. "
+                "Remove machine to use Docker Desktop, or run matrix inside WSL."
             )
         for key, value in leaves.items():
             # These URLs are written into the Dockerfile, and so into the image's history.
@@ -107,4 +107,6 @@ class DockerLauncher(Launcher):
     def for_replay(self, default_launcher: Callable[[], str]) -> tuple[str, list[str]]:
         if default_launcher().lower() == self.name:
             return self.name, []
-        return VenvLauncher.name, ["No Docker daemon answers, so it runs in a virtualenv."]
+        return VenvLauncher.name, [
+            "No Docker daemon answers, so the environment runs in a virtualenv."
+        ]

@@ -46,13 +46,15 @@ class ProcessLauncher(Launcher):
         return "wheels" if has_wheels else "conda-forge"
 
     def check_can_compile(self, runtime: str) -> None:
-        reason = f"{runtime} must be compiled for this, which is done in an image"
+        reason = (
+            f"{runtime} must be compiled for these settings, and matrix compiles only in an image"
+        )
         raise SettingsConflict(reason, {"launcher": ["docker"]}, "a wheel that you built")
 
     def provide_system_packages(self, names: list[str]) -> tuple[list[str], list[str]]:
         note = (
-            f"On Linux its packages need {', '.join(names)}. A virtualenv cannot install those, so "
-            "the machine must have them."
+            f"On Linux the environment's packages need {', '.join(names)}. A virtualenv cannot "
+            "install system packages, so the machine must have them."
         )
         return [], [note] if names else []
 
@@ -65,5 +67,6 @@ class ProcessLauncher(Launcher):
         return False
 
     def is_portable_interpreter(self, interpreter: object) -> bool:
-        # A single word is a path on the original machine. A wrapper or a flag is part of the test.
+        # A single word is a path on the original machine. A wrapper or a flag is part of what is
+        # being compared, and so is kept.
         return isinstance(interpreter, list) and len(interpreter) > 1

@@ -13,14 +13,14 @@ class VenvLauncher(ProcessLauncher):
     name = "venv"
     title = "virtualenv"
     ignored = ("base",)
-    why_ignored = "it needs Docker. Use launcher: docker"
+    why_ignored = "this setting needs Docker. Use launcher: docker"
 
     def find_problem(self, settings: Settings, leaves: FlatSettings) -> SettingProblem:
         given = set(map(top_level_setting, leaves))
         for setting in sorted(given.intersection(SETTINGS.having(SettingTrait.NEEDS_CONTAINER))):
             return setting, (
                 "this needs Docker, and the environment runs in a virtualenv. Start a Docker "
-                f"daemon and use launcher: docker, or set '{setting}: null' on it."
+                f"daemon and use launcher: docker, or set '{setting}: null' on the environment."
             )
         return super().find_problem(settings, leaves)
 

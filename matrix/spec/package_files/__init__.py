@@ -1,4 +1,7 @@
-"""The files that list packages. Each format has a file here, and a row of FORMATS."""
+"""Detects the format of a file that lists packages, and reads the file.
+
+Each format has a module in this package and a row in FORMATS.
+"""
 
 import importlib
 import re
@@ -11,10 +14,13 @@ from matrix.spec.package_files.listing import PackageListing, read_package_file_
 
 @dataclass(frozen=True)
 class PackageFileFormat:
+    """How to recognise and read one format of package file."""
+
     title: str
-    # The file here whose `read` fills a Listing. It is imported once it is needed.
+    # The module in this package whose `read` fills a PackageListing. It is imported on first use.
     reader: str
-    # What the file's name ends with, and a line that tells it from the formats below.
+    # Regular expressions for the end of the file's name, and for a line of content that
+    # distinguishes this format from the later formats in FORMATS.
     ending: str
     sign: str = ""
 
@@ -45,7 +51,7 @@ _CHOICE = re.compile(r"(.*?)\s*\[([\w.,\s-]*)\]")
 
 
 def split_extras(reference: str) -> tuple[str, list[str]]:
-    """`pyproject.toml[gpu,test]` names a file, and extras or groups in it."""
+    """Splits `pyproject.toml[gpu,test]` into the file and its extras or groups."""
     found = _CHOICE.fullmatch(reference)
     return (found[1], found[2].replace(",", " ").split()) if found else (reference, [])
 
@@ -66,18 +72,23 @@ def detect_package_file_format(path: Path) -> PackageFileFormat | None:
         if re.search(f"({kind.ending})$", path.name.lower())
         and re.search(kind.sign.encode(), data, re.MULTILINE)
     )
-    # Pipfile.lock is JSON, and other tools' locks are tables.
+    # Other tools' lock files are JSON (Pipfile.lock), TOML or YAML, and are not requirements files.
     is_other_lock = path.suffix.lower() == ".lock" and re.search(rb"(?m)^(\{|\[\[|\w+:\s)", data)
     return next((kind for kind in fitting if kind.sign or not is_other_lock), None)
 
 
 def read_package_file(path: Path, chosen: list[str], where: object) -> PackageListing:
+    """Reads a package file of any known format.
+
+    `extras` names the extras and groups to include, and `where` is the spec value whose line errors
+    point to.
+    """
     if path.name == "pyproject.toml" and not detect_package_file_format(path):
         fix = "Name the project's requirements or lock file."
         raise error_at(where, f"{path} has no [project] or [tool.poetry] table. {fix}")
     if not (kind := detect_package_file_format(path)):
         raise error_at(
-            where, f"{path} is in no format that lists packages. Known: {KNOWN_FORMAT_NAMES}."
+            where, f"{path} is not in a known format of package file. Known: {KNOWN_FORMAT_NAMES}."
         )
     listing = PackageListing(path, chosen)
     importlib.import_module(f"{__name__}.{kind.reader}").read(listing)

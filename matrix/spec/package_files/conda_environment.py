@@ -1,4 +1,4 @@
-"""conda's environment.yml, as written by hand or exported by conda, mamba and micromamba."""
+"""Reads conda's environment.yml, written by hand or exported by conda, mamba or micromamba."""
 
 import re
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ from matrix.spec.package_files.requirements_txt import RequirementsReader
 _PACKAGE = re.compile(r"(?:(\S+)::)?(\w[\w.-]*)\s*([\d=<>!~*\[].*|)")
 _DEFAULTS = re.compile(r"defaults|(.*/)?pkgs/(main|r|free|msys2)/?|main|anaconda")
 _SUBDIR = re.compile(r"/(noarch|(linux|osx|win)-\w+)$")
-# micromamba's `sel(win): NAME`.
+# The environment marker for each of micromamba's selectors, as in `sel(win): NAME`.
 _SELECTORS = {
     "sel(linux)": 'sys_platform == "linux"',
     "sel(osx)": 'sys_platform == "darwin"',
@@ -38,19 +38,22 @@ def _lines(listing: PackageListing, key: str, value: Any) -> list[str]:
 def _channel(listing: PackageListing, name: str) -> None:
     name = with_location_of(_SUBDIR.sub("", name), name)
     if _DEFAULTS.fullmatch(name):
-        listing.leave_out("the defaults channel, for which conda-forge stands in")
+        listing.leave_out("the defaults channel, which is replaced by conda-forge")
     elif name != "nodefaults":
         listing.append_to_setting("channels", name)
 
 
 def add_package(listing: PackageListing, item: Any, marker: str = "") -> None:
+    """Adds one conda package, such as `conda-forge::numpy=1.26`, to the listing."""
     where = item if getattr(item, "place", "") else listing.file_location
     listing.count_entry(where)
     if not (found := _PACKAGE.fullmatch(str(item))):
         raise error_at(where, f"{item!r} is not a conda package such as numpy=1.26.")
     channel, name, wanted = found[1], found[2].lower(), found[3].strip()
     if not wanted and looks_like_file_name(name):
-        raise error_at(where, f"'{name}' looks like a file. Under 'pip:', `-r {name}` reads one.")
+        raise error_at(
+            where, f"'{name}' looks like a file. To read the file, write `-r {name}` under 'pip:'."
+        )
     if channel:
         _channel(listing, with_location_of(channel, where))
     # `numpy 1.26.4 py311_0` is `numpy=1.26.4=py311_0`.
@@ -72,7 +75,7 @@ def add_package(listing: PackageListing, item: Any, marker: str = "") -> None:
 def adapt_to_conda_forge(
     listing: PackageListing, channels: Iterable[str], lines: list[str]
 ) -> None:
-    """Makes an export fit to install: the builds of the defaults channel exist nowhere else."""
+    """Makes an export installable from conda-forge, which lacks the defaults channel's builds."""
     listing.leaves["python.from"] = "conda-forge"
     if not uses_defaults_channel(set(channels), lines):
         return
@@ -85,7 +88,7 @@ def adapt_to_conda_forge(
         listing.leaves[prefix + name] = with_location_of(wanted, own.get(prefix + name))
     listing.leave_out("the builds of the defaults channel, and Python's patch release")
     if dropped := [leaf[len(prefix) :] for leaf in own if leaf not in listing.leaves]:
-        listing.leave_out("its system libraries, which come as they are needed", *dropped)
+        listing.leave_out("system libraries, which are installed as needed", *dropped)
     if python := listing.leaves.get("python"):
         listing.leaves["python"] = with_location_of(".".join(python.split(".")[:2]), python)
 

@@ -1,4 +1,4 @@
-"""What `conda list` and `micromamba list` write, also with --export or --explicit."""
+"""Reads the output of `conda list` and `micromamba list`, also with --export or --explicit."""
 
 import re
 
@@ -32,7 +32,7 @@ def read(listing: PackageListing) -> None:
             if file:
                 listing.leave_out("the files' URLs, so each build comes from its channel")
             if table_row or file:
-                # The table leaves the column empty for Anaconda's own channel.
+                # The channel column is empty for Anaconda's `defaults` channel.
                 channels.add(row.channel or "defaults")
             packages.append(row.conda_pin)
             prefix = f"{row.channel}::" if row.channel else ""

@@ -1,4 +1,4 @@
-"""The hashes in a file of packages, which are kept by the release or the URL that they are of."""
+"""Validates the hashes in a package file, and finds the platforms on which the hashes apply."""
 
 import hashlib
 import re
@@ -10,7 +10,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from matrix.spec.document import error_at
 
-# Those that the installer can compute, with their number of hexadecimal digits.
+# The algorithms that the installer supports, each with its number of hexadecimal digits.
 HASH_LENGTHS = {"md5": 32, "sha256": 64, "sha384": 96, "sha512": 128}
 _SYSTEMS = {"linux": "linux", "win": "win32", "macosx": "darwin"}
 _PROCESSORS = {
@@ -25,14 +25,15 @@ LockedFile = tuple[str, str]
 
 
 def validate_hashes(hashes: Iterable[str], where: object) -> list[str]:
+    """Returns the distinct hashes in lower case, and refuses a malformed hash."""
     found = list(dict.fromkeys(one.lower() for one in hashes))
     for one in found:
         algorithm, _, digits = one.partition(":")
         if len(digits) != HASH_LENGTHS.get(algorithm) or not re.fullmatch(r"[\da-f]+", digits):
             raise error_at(
                 where,
-                f"the hash '{one[:80]}' is not sha256: with 64 hexadecimal digits. It may have "
-                "been cut short. Copy it again.",
+                f"the hash '{one[:80]}' is not sha256: with 64 hexadecimal digits. The hash may "
+                "have been cut short. Copy it again.",
             )
     return found
 
@@ -48,7 +49,10 @@ def verify_wheel_hash(wheel: Path, hashes: Sequence[str], where: object) -> None
 
 
 def _python_of(tag: Tag) -> str | None:
-    """Empty for every Python, and None for one that is never built."""
+    """Returns the marker for the Python versions of a wheel tag.
+
+    The marker is empty if every version fits, and None if matrix never builds that kind of Python.
+    """
     if tag.interpreter.startswith("py3") or (tag.abi == "none" and tag.interpreter == "cp3"):
         return ""
     found = re.fullmatch(r"cp3(\d+)", tag.interpreter)
@@ -76,9 +80,10 @@ def _either(conditions: Iterable[str]) -> str:
 
 
 def locked_wheels_marker(names: Iterable[str]) -> str | None:
-    """A marker for the Pythons and systems that a lock has a wheel for. None where it has none.
+    """Returns a marker for the Python versions and platforms for which a lock has a wheel.
 
-    Anywhere else its hashes would refuse the right wheel, or have the sources compiled instead.
+    The result is empty if the hashes apply everywhere, and None if they apply nowhere. Outside the
+    marker, the hashes would reject the correct wheel or force a build from source.
     """
     pythons: dict[str, set[str]] = {}
     wheels = [name for name in names if name.endswith(".whl")]

@@ -1,4 +1,7 @@
-"""What every file of packages is read into: leaves, and notes on what was left out."""
+"""Defines the listing that every package file is read into.
+
+A listing holds flat settings, and notes on the parts of the file that were left out.
+"""
 
 import functools
 import os
@@ -41,7 +44,7 @@ MAX_LINES = 10_000
 LOCAL_PROJECTS_NOTE = "local projects and what they require"
 _URL = re.compile(r"[a-z][a-z+]+://|file:", re.IGNORECASE)
 _BUILT_BY_CONDA = re.compile(r"_\d{13}/work(/|$)")
-# What can be installed on one system only, and a list made there has with no marker.
+# Packages that exist on only one system. A list that was made there has no marker for them.
 _ONLY_ON = {
     ("Windows", "win32"): r"pywin32|pypiwin32|pywinpty|windows-curses",
     ("macOS", "darwin"): r"pyobjc(-core|-framework-.*)?|tensorflow-metal",
@@ -55,7 +58,7 @@ _PROMPT = re.compile(
 
 
 def read_package_file_bytes(path: Path) -> bytes:
-    """Without the Markdown fence, the shell's prompt and the log that come along with a paste."""
+    """Reads a file without the Markdown fences, shell prompt and log prefixes of pasted text."""
     data = re.sub(rb"\r(?![\n\0])", b"\n", read_limited(path, MAX_BYTES))
     data = strip_log_prefixes(data.decode(errors="surrogateescape")).encode(
         errors="surrogateescape"
@@ -68,7 +71,7 @@ def read_package_file_text(path: Path) -> str:
 
 
 def with_location_of(text: str, other: object) -> LocatedString:
-    """Text that is blamed on the same line as `other`."""
+    """Returns `text` with the file and line of `other`, so that errors point to that line."""
     return located_string(text, getattr(other, "place", ""))
 
 
@@ -80,20 +83,21 @@ def parse_requirement(text: str, where: object) -> Requirement:
     if not (found.specifier or found.url) and looks_like_file_name(found.name):
         raise error_at(
             where,
-            f"'{found.name}' looks like a file, so no package of that name is installed. Read "
-            "a file with `packages: FILE` or `-r FILE`. If it is a package, give its version.",
+            f"'{found.name}' looks like a file, so no package of that name is installed. Read a "
+            "file with `packages: FILE` or `-r FILE`. If the name is a package, give its version.",
         )
     return found
 
 
 def split_requirement(text: str) -> tuple[str, LocatedString]:
+    """Returns a requirement's canonical name, and the rest as the value of a flat setting."""
     found = parse_requirement(text, text)
     wanted = re.sub(r"^==(?=\d+\.\d+\.\d[\w.+]*$)", "", str(found)[len(found.name) :])
     return canonicalize_name(found.name), with_location_of(wanted or ANY_VERSION, text)
 
 
 def is_url_or_path(text: str) -> bool:
-    """Whether it starts with a URL or a path, where a requirement starts with a name."""
+    """Returns whether a line starts with a URL or a path, instead of a package name."""
     first = re.split(r"\s|[;\[]", text)[0]
     is_archive = re.fullmatch(r"[^@=<>]*\.(whl|zip|tar\.gz|tgz|tar\.bz2)", first, re.IGNORECASE)
     return bool(_URL.match(first) or re.match(r"[.~]|[^@=<>]*[/\\]", first) or is_archive)
@@ -106,7 +110,7 @@ def _name_in(url: str) -> str | None:
     try:
         if file.endswith(".whl"):
             return parse_wheel_filename(file)[0]
-        # A repository's archive is named after a tag, and a package's after itself.
+        # A repository's archive is named after a tag, so its name is not the package's name.
         return None if "/archive/" in url else parse_sdist_filename(file)[0]
     except ValueError:
         return None
@@ -121,7 +125,7 @@ def _local_path(location: str, folder: Path) -> Path:
 
 @functools.cache
 def _checker(setting: str) -> TypeAdapter[str]:
-    """An entry is checked here, while its line in the file is known."""
+    """Returns the validator of a list setting's entries, for use while their line is known."""
     kinds = {"indexes": Url, "channels": Word, "pip_options": PipOption, "wheels": str}
     return TypeAdapter(kinds[setting])
 
@@ -134,7 +138,7 @@ def _usual_index() -> str:
 
 
 def _both(name: str, first: str, second: str) -> str:
-    """What a file means by naming one thing twice: every line holds."""
+    """Combines two requirements for the same package, so that both apply."""
     if second in first.split(LINE_SEPARATOR) or second == ANY_VERSION:
         return first
     if first == ANY_VERSION:
@@ -149,15 +153,18 @@ def _both(name: str, first: str, second: str) -> str:
 
 
 class PackageListing:
+    """The flat settings, hashes and notes that are collected from one package file."""
+
     def __init__(self, path: Path, chosen: Iterable[str] = ()) -> None:
         self.path = path
         # The extras and dependency groups that were asked for, as in pyproject.toml[gpu].
         self.chosen = {canonicalize_name(name) for name in chosen}
+        # Whether the file's format has extras or groups.
         self.has_choices = False
         self.leaves: dict[str, Any] = {}
         self._left_out: dict[str, list[str]] = {}
         self._lines = 0
-        # By release or URL, each with the marker under which its hashes hold.
+        # The hashes of each release or URL. A key ends with the marker under which they apply.
         self._hashes: dict[str, list[str]] = {}
 
     @property
@@ -173,19 +180,24 @@ class PackageListing:
         return [f"Left out of {self.path.name}: {'; '.join(parts)}."] if parts else []
 
     def count_entry(self, line: object) -> None:
+        """Counts one entry, and refuses a file that has too many."""
         self._lines += 1
         if self._lines > MAX_LINES:
             raise error_at(line, f"more than the limit of {MAX_LINES:,} entries. Check the path.")
 
     def leave_out(self, kind: str, *names: str) -> None:
+        """Records, for the notes, that a part of the file is not used."""
         self._left_out.setdefault(kind, []).extend(names)
 
     def declare_extras(self, choices: Iterable[str], usual: Iterable[str] = ()) -> None:
-        """The file's extras and groups, of which the `usual` ones need not be asked for."""
+        """Checks the requested extras and groups against those that the file offers.
+
+        The names in `defaults` are included without being requested.
+        """
         self.has_choices = True
         offered = sorted({canonicalize_name(name) for name in choices})
         for name in sorted(self.chosen.difference(offered)):
-            hint = suggest_or_list_choices(name, offered) if offered else "It has none."
+            hint = suggest_or_list_choices(name, offered) if offered else "The file has none."
             raise error_at(self.file_location, f"there is no extra or group '{name}'. {hint}")
         self.chosen |= set(map(canonicalize_name, usual))
         if others := [name for name in offered if name not in self.chosen]:
@@ -196,7 +208,7 @@ class PackageListing:
         return located_string("", str(self.path))
 
     def append_to_setting(self, leaf: str, item: str) -> None:
-        """To a setting that is a list."""
+        """Validates a value and appends it to a list setting, unless it is already there."""
         try:
             _checker(leaf).validate_python(str(item))
         except ValidationError as error:
@@ -207,7 +219,10 @@ class PackageListing:
             self.leaves[leaf].append(item)
 
     def add_locked_index(self, url: str) -> None:
-        """The usual index is left to this machine, which may reach it through a mirror."""
+        """Adds an index that a lock names, except the default index.
+
+        This machine may reach the default index through a mirror.
+        """
         if not url.startswith(("http://", "https://")):
             self.leave_out("indexes that are folders", url)
         elif url.rstrip("/") != _usual_index():
@@ -236,12 +251,12 @@ class PackageListing:
             p for p in release.specifier if p.operator in ("==", "===") and "*" not in p.version
         ]
         if not (pins or location) or re.match(r"\w+\+", location):
-            fix = "Pin it with ==, or remove --hash."
+            fix = "Pin the version with ==, or remove --hash."
             raise error_at(line, f"a hash needs one exact version or an archive's URL. {fix}")
         self._hashed(release if location else Requirement(f"{name}{pins[0]}"), hashes, "")
 
     def add_locked_hashes(self, line: str, files: Sequence[LockedFile]) -> None:
-        """The files of a lock's package. `line` is its requirement."""
+        """Records the hashes of a locked package's files. `line` is the package's requirement."""
         release = parse_requirement(line, line)
         known = [file for file in files if file[1].partition(":")[0] in HASH_LENGTHS]
         hashes = validate_hashes((digest for _, digest in known), line)
@@ -260,7 +275,7 @@ class PackageListing:
         folder: Path | None = None,
         hashes: Iterable[str] = (),
     ) -> None:
-        """A requirement, a URL or a path, which is relative to `folder`."""
+        """Adds a requirement, a URL or a path. A relative path starts from `folder`."""
         self.count_entry(line)
         if is_url_or_path(line):
             location, *rest = re.split(r"\s+;|;\s+" if _URL.match(line) else ";", line, maxsplit=1)
@@ -288,7 +303,7 @@ class PackageListing:
         line = f"{name or 'a'} @ {url}" + (f" ; {marker}" if marker else "")
         name_found, wanted = split_requirement(with_location_of(line, url))
         if not name:
-            # The end of the path, without a revision: `owner-project` of a repository.
+            # Name the package after the end of the URL's path, such as `owner-project`.
             path = re.split(r"[?#@]", url.partition("://")[2].partition("/")[2])[0]
             inner = re.findall(r"[#&]subdirectory=([^&]*)", url)
             words = re.findall(r"[a-z\d]+", " ".join([path.removesuffix(".git"), *inner]).lower())
@@ -303,19 +318,23 @@ class PackageListing:
         if name and _BUILT_BY_CONDA.search(plain) and not os.path.exists(path):
             raise error_at(
                 location,
-                f"{name} came from conda, so `pip freeze` wrote the folder that it was built in. "
-                "Use the output of `conda env export` or `pip list` instead.",
+                f"{name} came from conda, so `pip freeze` wrote the folder in which conda built "
+                "the package. Use the output of `conda env export` or `pip list` instead.",
             )
         if plain.lower().endswith(".whl"):
             if not os.path.isfile(path):
                 raise error_at(location, f"the wheel {path} does not exist. Check the path.")
             if not (name := _name_in(path.name)):
-                raise error_at(location, f"{path.name} is not named as a wheel is. Rename it.")
+                raise error_at(
+                    location,
+                    f"{path.name} is not a valid name for a wheel. Restore the wheel's original "
+                    "name.",
+                )
             self.append_to_setting("wheels", with_location_of(os.path.normpath(path), location))
             self._at(name, with_location_of(WHEEL_PREFIX + path.name, location), marker, setting)
         elif os.path.isfile(path):
-            fix = "Read a list with -r, or build a wheel and name that."
-            raise error_at(location, f"{location} is a file, but no wheel. {fix}")
+            fix = "Read a requirements file with -r, or build a wheel and name the wheel."
+            raise error_at(location, f"{location} is a file, but not a wheel. {fix}")
         elif os.path.isdir(re.sub(r"\[[^]]*\]$", "", str(path))):
             self.leave_out(LOCAL_PROJECTS_NOTE, location)
         elif name:
@@ -324,6 +343,7 @@ class PackageListing:
             raise error_at(location, f"{path} does not exist. Check the path.")
 
     def make_portable(self) -> None:
+        """Removes or restricts the packages that can be installed on only one system."""
         # Debian's virtualenvs list a package that no index has.
         if self.leaves.get("packages.pkg-resources") == "0.0.0":
             del self.leaves["packages.pkg-resources"]
@@ -344,7 +364,7 @@ class PackageListing:
         setting: str,
         files: Sequence[LockedFile] = (),
     ) -> None:
-        """A locked package: `wanted` is a version, or `@ URL`."""
+        """Adds a package from a lock. `pin` is a version, or `@ URL`."""
         line = f"{name} {wanted} " if wanted.startswith("@") else f"{name}=={wanted}"
         self.add_requirement(
             with_location_of(f"{line}; {marker}" if marker else line.strip(), where), setting

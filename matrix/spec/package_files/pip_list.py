@@ -1,4 +1,4 @@
-"""The table that `pip list` and `uv pip list` write."""
+"""Reads the table that `pip list` and `uv pip list` print."""
 
 import re
 
@@ -18,7 +18,8 @@ def read(listing: PackageListing) -> None:
     for number, line in enumerate(read_package_file_text(listing.path).splitlines(), start=1):
         line, place = line.rstrip(), located_string("", f"{listing.path}:{number}")
         if PIP_HEADER.fullmatch(line):
-            # Before pip 21.3, only such projects had a Location, unless -v added an Installer.
+            # Before pip 21.3, only editable projects had a Location. With -v every package has a
+            # Location, but an Installer column then follows.
             column = re.search(r"Editable project location|Location$", line)
             editable = slice(column.start(), column.start() + 1) if column else slice(0)
         elif row := parse_pip_row(line):

@@ -1,4 +1,4 @@
-"""Poetry's lock file."""
+"""Reads Poetry's lock file, poetry.lock."""
 
 from packaging.utils import canonicalize_name
 
@@ -77,7 +77,7 @@ def _pin(
 
 
 def _by_groups(listing: PackageListing, file: TomlFile, lock: _PoetryLock) -> None:
-    """From Poetry 2 on, each package says in which groups and under which markers it is needed."""
+    """Reads a lock from Poetry 2 or later, which gives each package's groups and markers."""
     groups = {name for package in lock.package for name in package.groups or ()}
     listing.declare_extras([*lock.extras, *groups], usual=[_MAIN])
     for package in lock.package:
@@ -94,7 +94,10 @@ def _by_groups(listing: PackageListing, file: TomlFile, lock: _PoetryLock) -> No
 
 
 def _as_constraints(listing: PackageListing, file: TomlFile, lock: _PoetryLock) -> None:
-    """An older lock does not say what is needed, only at which version. The project says what."""
+    """Reads a lock from before Poetry 2, which gives versions but not which packages are needed.
+
+    The needed packages come from pyproject.toml, and the lock constrains their versions.
+    """
     from poetry.core.constraints.version import Version, parse_constraint
     from poetry.core.packages.utils.utils import create_nested_marker
 
@@ -102,13 +105,13 @@ def _as_constraints(listing: PackageListing, file: TomlFile, lock: _PoetryLock) 
     if not project.is_file():
         raise MatrixError(
             f"{listing.path}: a lock from before Poetry 2 does not say which packages are needed. "
-            "Put its pyproject.toml beside it."
+            "Put the project's pyproject.toml beside the lock."
         )
     pyproject_toml.read(listing, project)
     for name in dict.fromkeys(package.name for package in lock.package):
         releases = [package for package in lock.package if package.name == name]
         with errors_at(file.locate_package(name)):
-            # Of several releases, each Python gets the newest that runs on it.
+            # If several releases are locked, each Python version gets the newest that supports it.
             left = parse_constraint("*")
             for package in sorted(releases, key=lambda p: Version.parse(p.version), reverse=True):
                 own = left.intersect(parse_constraint(package.python_versions))

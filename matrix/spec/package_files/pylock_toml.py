@@ -1,4 +1,4 @@
-"""The standard lock file, as pip lock, uv export and PDM write it."""
+"""Reads pylock.toml, the standard lock file that `pip lock`, `uv export` and PDM write."""
 
 from packaging.pylock import Package, PackageSdist, PackageWheel, Pylock, PylockValidationError
 
@@ -15,7 +15,7 @@ from matrix.spec.values import resolve_path
 
 
 def _wanted(listing: PackageListing, package: Package) -> str | None:
-    """Its version, or `@ URL`. None for what is in a folder here."""
+    """Returns the package's version or `@ URL`, or None for a local project."""
     if vcs := package.vcs:
         is_remote = vcs.url and vcs.type == "git"
         return f"@ {git_url(vcs.url or '', vcs.commit_id, vcs.subdirectory)}" if is_remote else None
@@ -31,10 +31,10 @@ def _wanted(listing: PackageListing, package: Package) -> str | None:
     if package.index:
         listing.add_locked_index(package.index)
     elif not package.version or package.version.local or not any(file.url for file in files):
-        # No usual index has it, so only the file itself will do.
+        # The default index does not have this package, so the file itself must be installed.
         if len(files) > 1:
             fault = f"{package.name} has several files, and no index to choose from"
-            raise MatrixError(f"{listing.path}: {fault}. Keep the one for this environment.")
+            raise MatrixError(f"{listing.path}: {fault}. Keep only the file for this environment.")
         return (
             f"@ {files[0].url or resolve_path(files[0].path or '', listing.path.parent).as_uri()}"
         )
@@ -49,7 +49,7 @@ def _files(package: Package) -> list[LockedFile]:
         (getattr(file, "name", None) or file.url or file.path or "", f"{algorithm}:{digits}")
         for file in files
         if file
-        # The installer takes a file that matches any one of them, so the weakest is passed over.
+        # The installer accepts a file that matches any hash, so skip MD5 if there is another.
         for algorithm, digits in file.hashes.items()
         if algorithm != "md5" or len(file.hashes) == 1
     ]
@@ -60,7 +60,7 @@ def read(listing: PackageListing) -> None:
     try:
         lock = Pylock.from_dict(file.data)
     except PylockValidationError as error:
-        raise MatrixError(f"{listing.path}: {error}. Lock it again.") from error
+        raise MatrixError(f"{listing.path}: {error}. Create the lock file again.") from error
     usual = lock.default_groups or ()
     listing.declare_extras([*(lock.extras or ()), *(lock.dependency_groups or ()), *usual], usual)
     for package in lock.packages:

@@ -1,4 +1,4 @@
-"""A project's pyproject.toml: the standard tables, and those of uv, Poetry and setuptools."""
+"""Reads pyproject.toml: the standard tables, and the tables of uv, Poetry and setuptools."""
 
 import os
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from matrix.spec.package_files.requirements_txt import RequirementsReader
 from matrix.spec.package_files.toml_file import TomlFile, TomlTable, archive_url, errors_at, git_url
 from matrix.spec.values import resolve_path
 
-# A version, a table, or a table for each marker.
+# Each dependency is a version, a table, or a list with a table for each marker.
 PoetryDependencies = dict[str, str | dict[str, Any] | list[dict[str, Any]]]
 
 
@@ -116,7 +116,10 @@ def _line(name: str, wanted: str, *markers: object) -> str:
 
 
 def poetry_python_specifier(wanted: str, where: LocatedString) -> str:
-    """Poetry's range in the standard's words, which have no `or`: a union's gaps are closed."""
+    """Converts Poetry's version range to a PEP 440 specifier.
+
+    PEP 440 has no `or`, so a union becomes one range from its lowest to its highest version.
+    """
     from poetry.core.constraints.version import VersionRange, parse_constraint
 
     with errors_at(where):
@@ -150,9 +153,10 @@ class _PyprojectReader:
         elif dynamic.dependencies:
             self._from_files(dynamic.dependencies)
         elif "dependencies" in project.dynamic and not poetry.dependencies:
-            fix = "Name the file that it reads them from, or a lock file."
+            fix = "Name the file that the build reads them from, or a lock file."
             raise error_at(
-                self._file.locate_value("dynamic"), f"its build computes the dependencies. {fix}"
+                self._file.locate_value("dynamic"),
+                f"the project's build computes the dependencies. {fix}",
             )
         else:
             self._of_poetry(poetry.dependencies)
@@ -225,7 +229,7 @@ class _PyprojectReader:
         for written in map(self._file.locate_value, lines):
             found = parse_requirement(written, written)
             if canonicalize_name(found.name) == canonicalize_name(self._project.name):
-                # A project names itself to put one extra into another. It is on no index.
+                # A project names itself to include one extra in another. No index has the project.
                 inner = _line("", "", marker, found.marker).removeprefix(" ; ")
                 for extra in sorted(found.extras):
                     if (name := canonicalize_name(extra)) not in (n for n, _ in self._expanded):
@@ -248,11 +252,13 @@ class _PyprojectReader:
                 yield source
 
     def _from_sources(self, found: Requirement, marker: str) -> Iterator[str]:
-        """A requirement's lines, with the places that a tool's own table gives it."""
+        """Yields a requirement's lines, with the URLs or paths from uv's or Poetry's tables."""
         name = found.name + (f"[{','.join(sorted(found.extras))}]" if found.extras else "")
         sources = list(self._sources(canonicalize_name(found.name)))
         if any(source.index and source.marker for source in sources):
-            self._listing.leave_out("markers on indexes, so the first is tried first", found.name)
+            self._listing.leave_out(
+                "markers on indexes, so the indexes are tried in order", found.name
+            )
         for source in sources:
             if source.index:
                 for index in (one for one in self._tool.uv.index if one.name == source.index):

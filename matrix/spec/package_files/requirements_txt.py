@@ -1,4 +1,4 @@
-"""pip's requirements files, as written by hand or by pip freeze, pip-compile and uv export."""
+"""Reads pip's requirements files, written by hand or by pip freeze, pip-compile or uv export."""
 
 import argparse
 import os
@@ -58,18 +58,18 @@ class _Options(argparse.ArgumentParser):
 
     def given(self, text: str) -> list[tuple[str, str]]:
         if text.count(" -") > _MOST_OPTIONS:
-            raise ValueError(f"it has more than the limit of {_MOST_OPTIONS:,} options")
-        # A path that was written on Windows would lose its backslashes.
+            raise ValueError(f"the line has more than the limit of {_MOST_OPTIONS:,} options")
+        # shlex would remove the backslashes from a Windows path.
         found = vars(self.parse_args(shlex.split(re.sub(r"\\(?=[\w.])", "/", text))))
         return [(option, value) for option, values in found.items() for value in values or ()]
 
 
 def _joined_lines(path: Path) -> Iterator[LocatedString]:
-    """A backslash at the end joins two lines, which take the number of the first."""
+    """Yields lines with backslash continuations joined, each located at its first line."""
     parts: list[str] = []
     for number, line in enumerate([*read_package_file_text(path).splitlines(), ""], start=1):
         is_comment = line.lstrip().startswith("#")
-        # pip takes a space after the backslash for a fault, but it cannot mean anything else.
+        # pip rejects a space after the backslash, but the line can only be a continuation.
         goes_on = line.rstrip().endswith("\\") and not is_comment
         parts.append("" if is_comment else line.rstrip().rstrip("\\") if goes_on else line)
         if not goes_on:
@@ -80,7 +80,9 @@ def _joined_lines(path: Path) -> Iterator[LocatedString]:
 def _expanded(line: LocatedString) -> LocatedString:
     def value(found: re.Match[str]) -> str:
         if not (text := os.environ.get(found[1])):
-            raise error_at(line, f"{found[0]} is not set. Export it, or write its value out.")
+            raise error_at(
+                line, f"{found[0]} is not set. Export the variable, or write its value in the file."
+            )
         secrets.register_variable_secrets(found[1], text)
         return text
 
@@ -88,6 +90,8 @@ def _expanded(line: LocatedString) -> LocatedString:
 
 
 class RequirementsReader:
+    """Adds requirements files, and the files that they include, to a listing."""
+
     def __init__(self, listing: PackageListing) -> None:
         self._listing = listing
         self._options = _Options()
@@ -106,13 +110,13 @@ class RequirementsReader:
             line = _expanded(
                 with_location_of(_COMMENT.sub("", written).replace("\xa0", " ").strip(), written)
             )
-            # Only the options are split as a shell would: that would take the quotes off a marker.
+            # Only the options are split as in a shell, because that would remove a marker's quotes.
             wanted, *rest = re.split(r"(?:^|\s)(?=-)", line, maxsplit=1)
             try:
                 options = self._options.given(rest[0]) if rest else []
             except ValueError as error:
                 fault = secrets.redact(f"this line cannot be read: {error}.")
-                raise error_at(line, f"{fault} Correct it, or start it with #.") from error
+                raise error_at(line, f"{fault} Correct the line, or start it with #.") from error
             hashes = [value for option, value in options if option == "--hash"]
             if wanted:
                 self._listing.add_requirement(
@@ -120,12 +124,12 @@ class RequirementsReader:
                 )
                 options = [(option, value) for option, value in options if option != "--hash"]
             elif hashes:
-                fix = "End the line above it with a backslash."
+                fix = "End the previous line with a backslash."
                 raise error_at(line, f"this --hash belongs to no requirement. {fix}")
             elif options:
                 self._listing.count_entry(line)
             for option, value in options:
-                # Beside a requirement, pip ignores the options that are for the whole file.
+                # pip ignores an option for the whole file if it is on a requirement's line.
                 if wanted or not self._applied(
                     option, with_location_of(str(value), line), folder, setting
                 ):
@@ -167,11 +171,13 @@ class RequirementsReader:
                 with_location_of(FIND_LINKS_PREFIX + Path(os.path.abspath(path)).as_uri(), value),
             )
         else:
-            self._listing.leave_out("--find-links to what is not here", value)
+            self._listing.leave_out("--find-links paths that do not exist", value)
 
     def _include(self, value: LocatedString, folder: Path, setting: str) -> None:
         if re.match(r"https?://", value):
-            raise error_at(value, f"{value} is not fetched. Download it, and name the file.")
+            raise error_at(
+                value, f"{value} is not fetched. Download the file, and name the local copy."
+            )
         if not os.path.isfile(path := resolve_path(re.sub(r"^file:(//)?", "", value), folder)):
             raise error_at(value, f"{path} does not exist. Paths are relative to this file.")
         if self._depth >= _MOST_NESTED:

@@ -1,4 +1,6 @@
-"""What the TOML formats share: checked tables, the line of a value, and markers on extras."""
+"""Provides what the TOML package formats share: validated tables, line numbers for values, and
+markers that depend on extras.
+"""
 
 import re
 import tomllib
@@ -17,6 +19,8 @@ _IN_A_SET = re.compile(r"""(['"][\w.-]+['"])\s+(not\s+)?in\s+(?:extras|dependenc
 
 
 class TomlTable(BaseModel):
+    """A validated TOML table. An underscore in a field's name is a hyphen in the file."""
+
     model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"), defer_build=True)
 
 
@@ -24,12 +28,14 @@ Checked = TypeVar("Checked", bound=TomlTable)
 
 
 class TomlFile:
+    """A parsed TOML file, which keeps its text so that the line of a value can be found."""
+
     def __init__(self, path: Path) -> None:
         self._path, self.text = path, read_package_file_text(path)
         try:
             self.data = tomllib.loads(self.text)
         except (ValueError, RecursionError) as error:
-            raise MatrixError(f"{path}: not valid TOML: {error}. Correct it.") from error
+            raise MatrixError(f"{path}: not valid TOML: {error}. Correct the file.") from error
 
     def validate(self, model: type[Checked]) -> Checked:
         try:
@@ -37,17 +43,20 @@ class TomlFile:
         except ValidationError as error:
             fault = error.errors()[0]
             key = ".".join(map(str, fault["loc"]))
-            raise MatrixError(f"{self._path}: {key}: {fault['msg']}. Correct it.") from error
+            raise MatrixError(f"{self._path}: {key}: {fault['msg']}. Correct the file.") from error
 
     def locate_value(self, value: str, *written: str) -> LocatedString:
-        """The value, on the first line that has one of `written`, or else the value itself."""
+        """Returns the value with the line of the first search text that occurs in the file.
+
+        With no search texts, the value itself is searched for.
+        """
         starts = (self.text.find(text) for text in written or [value])
         start = next((start for start in starts if start >= 0), None)
         line = "" if start is None else f":{self.text.count(chr(10), 0, start) + 1}"
         return located_string(value, f"{self._path}{line}")
 
     def locate_package(self, name: str, version: str | None = None) -> LocatedString:
-        """Where a lock file has it."""
+        """Returns the name with the line of the package's entry in a lock file."""
         start = f'name = "{name}"'
         both = (f'{start}{end}version = "{version}"' for end in ("\n", "\r\n"))
         return self.locate_value(name, *both, start)
@@ -55,20 +64,20 @@ class TomlFile:
 
 @contextmanager
 def errors_at(where: LocatedString) -> Iterator[None]:
-    """Poetry's library raises errors of many kinds, its parser's among them."""
+    """Reports any exception at `where`, because Poetry's library raises many kinds."""
     try:
         yield
     except MatrixError:
         raise
     except Exception as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise error_at(where, f"{where} cannot be read: {reason}. Correct it.") from error
+        raise error_at(where, f"{where} cannot be read: {reason}. Correct this entry.") from error
 
 
 def apply_extras_to_marker(
     marker: str, chosen: Collection[str], where: LocatedString
 ) -> str | None:
-    """What is left of a marker once the extras and groups are known. None where it never holds."""
+    """Returns the rest of a marker once the extras and groups are known, or None if it is false."""
     if not re.search(r"extra|dependency_groups", marker):
         return marker
     from poetry.core.version.markers import parse_marker

@@ -1,4 +1,4 @@
-"""uv's lock file. Which package is needed where is left to `uv export`."""
+"""Reads uv's lock file. `uv export` works out which packages each platform needs."""
 
 import json
 import os
@@ -67,7 +67,7 @@ class _UvLock(TomlTable):
 
 
 def _write_project(folder: Path, project: _UvLockPackage) -> None:
-    """uv wants one beside a lock, but takes only the names from it."""
+    """Writes a minimal pyproject.toml. uv needs that file beside a lock, but reads only names."""
     lines = ["[project]", f"name = {json.dumps(project.name)}", 'version = "0"']
     lines += ["[project.optional-dependencies]"]
     lines += [f"{json.dumps(name)} = []" for name in project.optional_dependencies]
@@ -82,7 +82,7 @@ def _exported(
 ) -> list[str]:
     import uv
 
-    # In a folder of its own, so that neither its name nor the files beside it play a part.
+    # Use a new folder, so that the lock's file name and the files beside it have no effect.
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "pyproject.toml").write_text('[tool.uv.workspace]\nmembers = ["member-*"]')
         for number, project in enumerate(projects):
@@ -100,14 +100,14 @@ def _exported(
         )
     if done.returncode:
         reason = " ".join(done.stderr.replace(folder, ".").split()).rpartition("error: ")[2]
-        raise MatrixError(f"{listing.path}: uv cannot export it: {reason[:400]}")
+        raise MatrixError(f"{listing.path}: uv cannot export this lock: {reason[:400]}")
     return done.stdout.splitlines()
 
 
 def _project_lines(
     listing: PackageListing, file: TomlFile, projects: list[_UvLockPackage]
 ) -> list[str]:
-    """Those of the project at the root, or where there is none, of all that a workspace has."""
+    """Returns the requirements of the root project, or of the whole workspace if it has no root."""
     roots = [package for package in projects if package.folder == "."]
     extras = {name for package in roots or projects for name in package.optional_dependencies}
     groups = {name for package in roots or projects for name in package.dev_dependencies}
@@ -121,11 +121,14 @@ def _project_lines(
 
 
 def _all_lines(file: TomlFile, packages: list[_UvLockPackage]) -> list[str]:
-    """With no project in it, as in a script's lock, there is nothing to choose."""
+    """Returns every package of a lock that has no project, such as the lock of a script."""
     for package in packages:
         if not package.version or package.source.keys() - {"registry"}:
             where = file.locate_package(package.name).place
-            raise MatrixError(f"{where}: {package.name} is from no index. Name `uv export`'s file.")
+            raise MatrixError(
+                f"{where}: {package.name} does not come from an index. Run `uv export`, and name "
+                "the exported file."
+            )
     markers = (" or ".join(f"({m})" for m in package.resolution_markers) for package in packages)
     return [
         f"{package.name}=={package.version}" + (f"; {marker}" if marker else "")
@@ -159,4 +162,4 @@ def read(listing: PackageListing) -> None:
                 )
     listing.constrain_python(lock.requires_python)
     if lock.manifest.overrides:
-        listing.leave_out("its overrides")
+        listing.leave_out("the lock's overrides")

@@ -1,4 +1,7 @@
-"""The scripts that a CMake command may stand in. Each kind has a file here, and a row of KINDS."""
+"""Detects the language of a build script that may call CMake, and reads the script.
+
+Each language has a module in this package and a row in SCRIPT_FORMATS.
+"""
 
 import re
 from dataclasses import dataclass
@@ -9,8 +12,11 @@ from matrix.spec.scripts.script import ParsedScript, ScriptReader
 
 @dataclass(frozen=True)
 class ScriptFormat:
+    """How to recognise and read one script language."""
+
     read: ScriptReader
-    # What such a file is called, or else a line that only this kind has.
+    # Regular expressions for the file's name, and for a line that only this language has. The line
+    # is searched for only if no language matches the name.
     name: str
     sign: str
 

@@ -1,4 +1,4 @@
-"""A batch file of Windows' cmd."""
+"""Reads a Windows batch file into commands and variables, without running it."""
 
 import re
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ def _unquoted(word: str) -> str:
 def _command(text: str, script: ParsedScript, line: int) -> None:
     if found := _SET.search(text):
         name, value = (found[2] or found[4]).upper(), found[3] or found[5] or ""
-        # In `if A (set X=1) else (set X=2)`, or with /a or /p, only running it would tell.
+        # The value is unknown after `set /a`, `set /p`, or `if A (set X=1) else (set X=2)`.
         is_known = not found[1] and "(" not in text[: found.start() + 1]
         script.assign(name, [value.rstrip()] if is_known else None, line)
     elif not re.match(r"(?i)echo\b", text):
@@ -56,7 +56,7 @@ def read(text: str, script: ParsedScript, first_line: int) -> None:
         if line.startswith(")"):
             script.leave()
         elif line.startswith(":"):
-            # A label can be reached from anywhere, so what was set before it may not have been.
+            # A label can be reached from anywhere, so earlier assignments may have been skipped.
             script.leave()
             script.enter()
         is_guarded = bool(re.match(r"(?i)if\b|for\b|\)\s*else\b", line))

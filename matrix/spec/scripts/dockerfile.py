@@ -1,4 +1,4 @@
-"""A Dockerfile: ARG and ENV give variables to the shell of each RUN."""
+"""Reads a Dockerfile as a script, in which ARG and ENV set variables for each RUN."""
 
 import json
 import re
@@ -42,7 +42,8 @@ def _run(rest: str, script: ParsedScript, line: int, is_windows: bool) -> None:
     variables, folder = dict(script.variables), script.folder
     text = words[-1] if words else (wrapped[1] or wrapped[2] or "") if wrapped else rest
     (cmd if is_windows else sh).read(text, script, line)
-    # Each RUN has a shell of its own, but a variable in doubt must still be found afterwards.
+    # Each RUN has its own shell, so its variables end here. A variable that held flags is kept with
+    # an unknown value, so that an error can name it.
     ended = {
         name: ScriptVariable(None, v.line, (), v.has_flags) for name, v in script.variables.items()
     }
@@ -53,7 +54,7 @@ def _run(rest: str, script: ParsedScript, line: int, is_windows: bool) -> None:
 def apply_instruction(
     step: DockerfileInstruction, script: ParsedScript, above: dict[str, ScriptVariable]
 ) -> None:
-    """One instruction of a stage. `above` has the arguments from before the first FROM."""
+    """Applies one instruction of a stage. `global_args` holds the ARGs before the first FROM."""
     if step.name in ("ARG", "ENV"):
         _set(step.name, step.rest, script, step.line, above)
     elif step.name == "WORKDIR":

@@ -1,4 +1,6 @@
-"""The stages of a Dockerfile: which instructions make an image, and which ENV sets a variable."""
+"""Splits a Dockerfile into stages, to find the instructions that build an image and the ENV lines
+that set a variable.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -12,12 +14,12 @@ from matrix.spec.scripts.script import ParsedScript, ScriptSyntaxError, ScriptVa
 @dataclass
 class DockerfileStage:
     name: str
-    # Those of the stages that it is built on come first.
+    # The instructions of the parent stages come first.
     instructions: list[DockerfileInstruction]
 
 
 def _triggers(parent: DockerfileStage) -> Iterator[DockerfileInstruction]:
-    """A stage's own ONBUILD instructions run at the start of a stage that is built on it."""
+    """Yields a stage's ONBUILD instructions, which run at the start of each child stage."""
     start = max(n for n, step in enumerate(parent.instructions) if step.name == "FROM")
     for step in parent.instructions[start:]:
         if step.name == "ONBUILD":
@@ -26,6 +28,8 @@ def _triggers(parent: DockerfileStage) -> Iterator[DockerfileInstruction]:
 
 
 class DockerfileStages:
+    """The stages of a Dockerfile, for the given build arguments."""
+
     def __init__(self, text: str, arguments: Mapping[str, str]) -> None:
         self._arguments = arguments
         self._stages: list[DockerfileStage] = []
@@ -53,7 +57,7 @@ class DockerfileStages:
         return self.stage_named(target) if target else next(reversed(self._stages), None)
 
     def apply(self, step: DockerfileInstruction, script: ParsedScript) -> None:
-        """Follows one instruction, with the build's arguments in place of the defaults."""
+        """Applies one instruction, with the build's arguments in place of the ARG defaults."""
         # Docker accepts a lone quote that a shell would not.
         with contextlib.suppress(ScriptSyntaxError):
             dockerfile.apply_instruction(step, script, self._above.variables)
@@ -62,11 +66,14 @@ class DockerfileStages:
                 script.variables[name] = ScriptVariable([self._arguments[name]], line, ())
 
     def lines_that_set(self, variable: str, stage: DockerfileStage) -> list[int]:
-        """The line of each ENV for it, the one that gives the image its value first."""
+        """Returns the line of each ENV that sets a variable.
+
+        The line that takes effect is first.
+        """
         script, lines = ParsedScript(), []
         for step in stage.instructions:
             words = step.words() if step.name == "ENV" else []
-            # In the old form, `ENV NAME value`, the value may hold anything.
+            # In the old form, `ENV NAME value`, only the first word is a name.
             for word, line in words if words and "=" in words[0][0] else words[:1]:
                 if sh.expand_word(word.partition("=")[0], script) == variable:
                     lines.append(line)

@@ -1,4 +1,4 @@
-"""The instructions of a Dockerfile, split as Docker splits them."""
+"""Splits a Dockerfile into instructions, by the same rules as Docker."""
 
 import re
 from collections.abc import Iterator
@@ -15,13 +15,13 @@ Lines = list[tuple[int, str]]
 
 @dataclass(frozen=True)
 class DockerfileInstruction:
-    # In capitals.
+    # The instruction's keyword, in capitals.
     name: str
-    # What follows the name, with continued lines joined.
+    # The text after the keyword, with continuation lines joined.
     rest: str
-    # Each line that it is written on, without the escape that continues it.
+    # The number and the text of each source line, without the escape character at its end.
     lines: Lines
-    # The lines of its here-documents.
+    # The lines of the instruction's here-documents.
     body: Lines
     escape: str
 
@@ -30,7 +30,7 @@ class DockerfileInstruction:
         return self.lines[0][0]
 
     def words(self) -> list[tuple[str, int]]:
-        """The words of `rest`, quotes and all, each with the line that it starts on."""
+        """Returns the words of `rest` with their quotes, each with the line where it starts."""
         numbers = [number for number, text in self.lines for _ in text]
         start = len(numbers) - len(self.rest)
         word = re.compile(rf"(?:{re.escape(self.escape)}.|{_QUOTED}|\S)+")
@@ -38,7 +38,7 @@ class DockerfileInstruction:
 
     @property
     def script(self) -> str:
-        """What the shell of a RUN reads. A here-document counts only where a shell runs it."""
+        """The script that a RUN gives its shell, with a here-document only if a shell runs it."""
         if not self.body:
             return self.rest
         bare = _HEREDOC.sub(lambda found: "" if found["mark"] else found[0], self.rest).strip()
@@ -48,7 +48,7 @@ class DockerfileInstruction:
 
 
 def _documents(text: str, lines: Lines, position: int) -> tuple[Lines, int]:
-    """The lines of an instruction's here-documents, and the position that follows them."""
+    """Returns the lines of an instruction's here-documents, and the position after them."""
     body: Lines = []
     for found in _HEREDOC.finditer(text) if _TAKES_HEREDOCS.match(text) else ():
         if not found["mark"]:
@@ -57,14 +57,14 @@ def _documents(text: str, lines: Lines, position: int) -> tuple[Lines, int]:
         trim = str.strip if found["tabs"] or text[0].isspace() else str.rstrip
         ends = (n for n in range(position, len(lines)) if trim(lines[n][1]) == found["mark"])
         end = next(ends, len(lines))
-        # With a space and no end it is a shift, as in $((1 << n)).
+        # With a space after `<<` and no end marker, this is a bit shift, as in $((1 << n)).
         if end < len(lines) or not found["gap"]:
             body, position = body + lines[position:end], end + 1
     return body, position
 
 
 def parse_instructions(text: str, first_line: int = 1) -> Iterator[DockerfileInstruction]:
-    """A continued line is joined to the next, past comments and blanks."""
+    """Yields each instruction. Comments and blanks between continuation lines are skipped."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     escape = "`" if _ESCAPE.match(text) else "\\"
     lines = list(enumerate(text.rstrip(f"{escape} \t\n").split("\n"), start=first_line))

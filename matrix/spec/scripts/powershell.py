@@ -1,4 +1,4 @@
-"""A PowerShell script."""
+"""Reads a PowerShell script into commands and variables, without running it."""
 
 import re
 from collections.abc import Iterator
@@ -36,7 +36,10 @@ def _text(parts: list[str], script: ParsedScript) -> Iterator[str]:
 
 
 def _words(written: list[str], script: ParsedScript) -> list[str]:
-    """A variable that stands alone gives each member of its array. No text is split."""
+    """Expands words.
+
+    An array variable by itself gives a word for each element, and text is never split at spaces.
+    """
     words = []
     for word in written:
         if re.fullmatch(rf"{_VARIABLE}|@\w+", word):
@@ -52,7 +55,7 @@ def _statement(target: str, written: list[str], script: ParsedScript, line: int)
         script.add_command(words, line)
         return
     name = _name(target)
-    # A bare word is a command, whose output is not known.
+    # An unquoted word is a command, whose output is not known.
     if not all(re.match(r"""["'$\d]""", word) for word in written):
         script.assign(name, None, line)
     elif "+" in target and name in script.variables:

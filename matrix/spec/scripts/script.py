@@ -1,4 +1,7 @@
-"""What every script is read into: its commands, with the variables filled in. Nothing is run."""
+"""Defines the form that every script is read into: its commands, with variables expanded.
+
+No part of a script is ever run.
+"""
 
 import itertools
 import re
@@ -7,9 +10,10 @@ from dataclasses import dataclass, field
 
 from matrix.errors import MatrixError
 
-# Stands for what a command would have printed.
+# This text replaces the output of a command substitution, which is not known.
 COMMAND_PLACEHOLDER = "$COMMAND"
-# Up to four deep. A possessive group would match wrongly before Python 3.11.5.
+# Matches parentheses nested up to four deep. A possessive group would be simpler, but matches
+# wrongly before Python 3.11.5.
 PARENTHESES = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
 _MOST_CHARACTERS = 100_000
 _DEEPEST = 100
@@ -25,46 +29,51 @@ class ScriptSyntaxError(MatrixError):
 class ScriptCommand:
     words: list[str]
     line: int
-    # The folder that the script last went to.
+    # The working folder, as set by the script's last `cd`.
     folder: str = ""
     is_conditional: bool = False
-    # It only gives variables a value, as NAME=VALUE, which is also how a flag is listed.
+    # Whether the command only assigns variables. NAME=VALUE may also be a flag in a list of flags.
     is_assignment: bool = False
 
 
 @dataclass
 class ScriptVariable:
-    # An array has several. None where only running the script would tell.
+    # An array has several words. None means that the value is unknown without running the script.
     words: list[str] | None
     line: int
+    # The blocks that enclosed the assignment, as in ParsedScript.branch.
     branch: tuple[int, ...]
-    # One of the values that it has had holds a -D.
+    # Whether any value of the variable so far has contained a -D flag.
     has_flags: bool = False
 
 
 @dataclass
 class ParsedScript:
+    """The commands and the variables that have been read from a script so far."""
+
     commands: list[ScriptCommand] = field(default_factory=list)
     variables: dict[str, ScriptVariable] = field(default_factory=dict)
-    # The variables that were read since they were last given a value.
+    # The variables that have been read since their last assignment.
     used: set[str] = field(default_factory=set)
     folder: str = ""
-    # The blocks that enclose the line that is being read, any of which may not be entered.
+    # The ids of the conditional blocks around the current line, outermost first.
     branch: tuple[int, ...] = ()
     _blocks: Iterator[int] = field(default_factory=itertools.count)
 
     def enter(self) -> None:
+        """Starts a block that may or may not run, such as the body of an `if`."""
         if len(self.branch) >= _DEEPEST:
             raise ScriptSyntaxError(1, f"blocks are nested deeper than the limit of {_DEEPEST}.")
         self.branch += (next(self._blocks),)
 
     def leave(self) -> None:
+        """Ends the innermost block."""
         self.branch = self.branch[:-1]
 
     def assign(self, name: str, words: list[str] | None, line: int) -> None:
         if sum(len(word) + 1 for word in words or ()) > _MOST_CHARACTERS:
             raise ScriptSyntaxError(
-                line, f"{name} is past the limit of {_MOST_CHARACTERS:,} characters."
+                line, f"{name} is longer than the limit of {_MOST_CHARACTERS:,} characters."
             )
         earlier = self.variables.get(name)
         self.used.discard(name)
@@ -77,7 +86,7 @@ class ParsedScript:
         return variable.words if is_sure else None
 
     def words_of(self, name: str) -> list[str]:
-        """A value that is not known stays as ${NAME}, which no build accepts."""
+        """Returns a variable's words. An unknown value stays as ${NAME}, which builds refuse."""
         self.used.add(name)
         known = self._known(self.variables[name]) if name in self.variables else None
         return [f"${{{name}}}"] if known is None else known
@@ -88,7 +97,7 @@ class ParsedScript:
     def add_command(self, words: list[str], line: int, is_assignment: bool = False) -> None:
         if sum(map(len, words)) > _MOST_CHARACTERS:
             raise ScriptSyntaxError(
-                line, f"it is past the limit of {_MOST_CHARACTERS:,} characters."
+                line, f"the command is longer than the limit of {_MOST_CHARACTERS:,} characters."
             )
         if words[1:] and words[0].lower() in ("cd", "pushd", "chdir", "set-location"):
             is_whole = re.match(r"[/~$]|[A-Za-z]:", words[-1])
@@ -101,7 +110,7 @@ class ParsedScript:
 
 
 def tokenize(pattern: re.Pattern[str], text: str, line: int) -> Iterator[tuple[str, str, int]]:
-    """Each match with the name of its group and its line. A `gap` is skipped."""
+    """Yields the group name, the text and the line of each token. `gap` tokens are skipped."""
     position = 0
     while position < len(text):
         if not (found := pattern.match(text, position)):
@@ -111,5 +120,5 @@ def tokenize(pattern: re.Pattern[str], text: str, line: int) -> Iterator[tuple[s
         position, line = found.end(), line + found[0].count("\n")
 
 
-# Takes the text, the script to add to, and the number of the text's first line.
+# A reader takes the text, the script to add to, and the number of the text's first line.
 ScriptReader = Callable[[str, ParsedScript, int], None]

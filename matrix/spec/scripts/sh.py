@@ -1,4 +1,4 @@
-"""A POSIX shell or bash script, or a bare list of flags."""
+"""Reads a POSIX shell or bash script, or a plain list of flags, without running it."""
 
 import re
 from collections.abc import Iterator
@@ -14,11 +14,11 @@ from matrix.spec.scripts.script import (
 _SUBSTITUTION = rf"\${PARENTHESES}|`[^`\s][^`\n]*+`"
 _BRACED = r"\$\{(?:[^{}\n]|\{[^{}\n]*\})*\}"
 _QUOTED = rf'"(?>(?:{_SUBSTITUTION}|{_BRACED}|\\.|[^"\\])*)"'
-# The continuations of cmd and PowerShell count too, also where YAML has folded the line.
+# The line continuations of cmd and PowerShell are accepted too, even if YAML folded the line.
 _GAP = r"[ \t]+|[\\^`][ \t]*(?:#[^\n]*)?\n(?:[ \t]*#[^\n]*\n)*|[\\^`](?=\s|$)|#[^\n]*"
 _DOCUMENT = r"<<-?[ \t]*['\"]?(?P<mark>[A-Za-z_]\w*+).*?(?:\n[ \t]*(?P=mark)(?=\n)|\Z)"
 _ESCAPED = r"\\\n(?=\w)|\\\S|\\ (?![\s-])|[\^`](?=\S)"
-# In a list of flags a semicolon is often CMake's, left unquoted, as in 7.5;8.6.
+# In a list of flags, an unquoted semicolon is often CMake's list separator, as in 7.5;8.6.
 _PLAIN = r""">&|;(?!(?:then|do|done|else|fi|cd|c?make|ninja)\b)(?=\w)|[^\s;&|()"'\\^`]"""
 _TOKEN = re.compile(
     rf"(?P<gap>{_GAP}|[^\S\n])|(?P<document>{_DOCUMENT})"
@@ -31,12 +31,12 @@ _PART = re.compile(rf"{_VARIABLE}|{_QUOTED}|'[^']*+'|\\.|.", re.DOTALL)
 _IN_QUOTES = re.compile(rf'{_VARIABLE}|\\[$`"\\\n]|.', re.DOTALL)
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _DECLARING = ("export", "local", "declare", "readonly", "typeset")
-# Between two words that came out of one.
+# Marks the point where an expansion splits one word into two.
 _BREAK = "\0"
 
 
 def _filled(part: str, script: ParsedScript) -> list[str]:
-    """The words that a variable or a substitution stands for."""
+    """Returns the words that a variable or a command substitution expands to."""
     if part.startswith(("$(", "`")):
         return [COMMAND_PLACEHOLDER]
     found = re.fullmatch(r"\$\{?(\w+|[@*])(\[[@*]\])?(?:(:?[-=])(.*))?\}?", part.removesuffix("}"))
@@ -44,7 +44,7 @@ def _filled(part: str, script: ParsedScript) -> list[str]:
         return [part.replace(" ", "")]
     name, is_array, operator, default = found.groups()
     words = script.words_of(name) if is_array else script.words_of(name)[:1]
-    # As when it is run with no arguments, and no variables but its own.
+    # Assume that the script runs with no arguments and no inherited variables.
     if operator and (name not in script.variables or (words == [""] and ":" in operator)):
         words = [expand_word(default, script)]
         if "=" in operator:
@@ -76,7 +76,7 @@ def _expanded(word: str, script: ParsedScript, splits: bool) -> Iterator[str]:
 
 
 def expand_word(word: str, script: ParsedScript) -> str:
-    """A word where it is not split, as on the right of an assignment."""
+    """Expands a word without splitting it, as on the right side of an assignment."""
     return "".join(_expanded(word, script, splits=False))
 
 
@@ -86,7 +86,7 @@ def _fields(words: list[str], script: ParsedScript) -> list[str]:
 
 
 def split_raw_words(text: str, line: int) -> list[str]:
-    """As they are written, quotes and all."""
+    """Splits text into words, and keeps their quotes and variables as written."""
     return [word for kind, word, _ in tokenize(_TOKEN, text, line) if kind == "word"]
 
 
@@ -141,7 +141,7 @@ def _array(
             script.assign(name, earlier + _fields(words, script), line)
             return
         words += [word] if kind == "word" else []
-    raise ScriptSyntaxError(line, f"the array {name} is never closed. Close it with ).")
+    raise ScriptSyntaxError(line, f"the array {name} is never closed. Close the array with ).")
 
 
 def read(text: str, script: ParsedScript, first_line: int) -> None:
@@ -157,7 +157,8 @@ def read(text: str, script: ParsedScript, first_line: int) -> None:
             _array(word, stream, script, line)
             words = []
         elif kind == "end":
-            # What follows `a &&` is run unless the script fails, but not where `a` is a test.
+            # The command after `a &&` runs unless the script fails. That command is conditional
+            # only if `a` is a test.
             is_test = word == "||" or (word == "&&" and words[:1] in (["["], ["[["], ["test"]))
             _command(words, script, start)
             if word.startswith(";;"):
