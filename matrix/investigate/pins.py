@@ -118,7 +118,7 @@ def pins_in_requirements(package: str, path: Path) -> list[PackagePin]:
 
 def pins_in_project(package: str, path: Path) -> Iterator[PackagePin]:
     """Yields the package's pins in a pyproject.toml, a lock file or a conda environment file."""
-    flat_settings = read_package_file(path, [], path).leaves
+    flat_settings = read_package_file(path, [], path).flat_settings
     for name in dict.fromkeys((package, CONDA_PREFIX + package)):
         if requirement := flat_settings.get(f"packages.{name}"):
             location = (

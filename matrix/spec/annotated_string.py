@@ -10,7 +10,7 @@ from typing import Any
 from matrix import secrets
 from matrix.spec.document import LocatedString
 
-_MOST_NAMED = 8
+_MAX_LISTED_NAMES = 8
 
 
 class AnnotatedString(LocatedString):
@@ -31,12 +31,16 @@ def is_from_a_file(value: object) -> bool:
 
 def notes_of(values: Iterable[Any]) -> list[str]:
     """Returns the distinct notes of all the values, with credentials hidden."""
-    found = (note for value in values if isinstance(value, AnnotatedString) for note in value.notes)
-    return [secrets.redact(note) for note in dict.fromkeys(found)]
+    notes = (note for value in values if isinstance(value, AnnotatedString) for note in value.notes)
+    return [secrets.redact(note) for note in dict.fromkeys(notes)]
 
 
 def abbreviate_list(names: Iterable[str]) -> str:
     """Joins the first few names with commas and counts the rest, so that a note stays short."""
-    listed = list(dict.fromkeys(names))
-    more = f" and {len(listed) - _MOST_NAMED} more" if len(listed) > _MOST_NAMED else ""
-    return ", ".join(listed[:_MOST_NAMED]) + more
+    distinct = list(dict.fromkeys(names))
+    suffix = (
+        f" and {len(distinct) - _MAX_LISTED_NAMES} more"
+        if len(distinct) > _MAX_LISTED_NAMES
+        else ""
+    )
+    return ", ".join(distinct[:_MAX_LISTED_NAMES]) + suffix

@@ -12,10 +12,10 @@ ASSIGNMENT = re.compile(r"([A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
 # after a letter or a digit is an apostrophe, and does not start quoted text.
 _QUOTED = r""""(?:\\"|[^"])*"|(?<![^\W_])'[^']*'"""
 _ESCAPED = r"""\\['" ]"""
-_DEEPEST = 8
+_MAX_BRACKET_DEPTH = 8
 # Each step of `reduce` allows one more level of brackets, as in {size: {values: [1, 2]}}.
 _NESTED = functools.reduce(
-    lambda inner, _: rf"[\[{{](?:[^\[\]{{}}]|{inner})*+[\]}}]", range(_DEEPEST), "(?!)"
+    lambda inner, _: rf"[\[{{](?:[^\[\]{{}}]|{inner})*+[\]}}]", range(_MAX_BRACKET_DEPTH), "(?!)"
 )
 _BRACKETS = rf"{_NESTED}|\[[^\]]*\]|\{{[^}}]*\}}"
 _PART = re.compile(rf"{_QUOTED}|{_ESCAPED}|.", re.DOTALL)
@@ -36,17 +36,17 @@ def _unquoted(text: str) -> str:
     if any(re.fullmatch(r"[\s;&|()]", part) for part in parts):
         return text
 
-    def read(part: str) -> str:
+    def unquote_part(part: str) -> str:
         if len(part) == 1 or part[0] == "\\":
             return part[-1]
         return part[1:-1].replace('\\"', '"') if part[0] == '"' else part[1:-1]
 
-    return "".join(map(read, parts))
+    return "".join(map(unquote_part, parts))
 
 
-def _value(typed: str, key: str) -> Any:
-    text = typed if typed[:1] in ("[", "{") else _unquoted(typed)
-    if text != typed and key.startswith("env."):
+def _parse_value(raw_text: str, key: str) -> Any:
+    text = raw_text if raw_text[:1] in ("[", "{") else _unquoted(raw_text)
+    if text != raw_text and key.startswith("env."):
         # A quoted variable stays text, so the value can be empty, JSON or the word null.
         return text
     if text[:1] in ("[", "{"):
@@ -57,23 +57,25 @@ def _value(typed: str, key: str) -> Any:
 def split_assignments(text: str) -> list[str]:
     """Splits `A=1 B=2` into assignments. A space is part of a value unless KEY= follows."""
     words, start = [], 0
-    for found in _BETWEEN_ASSIGNMENTS.finditer(text):
-        if found["gap"]:
-            words.append(text[start : found.start()])
-            start = found.end()
+    for match in _BETWEEN_ASSIGNMENTS.finditer(text):
+        if match["gap"]:
+            words.append(text[start : match.start()])
+            start = match.end()
     # The quotes may enclose the key too, as in A=1 'B=a b'. Move the opening quote to the value.
-    return [re.sub(r"""^(['"])([^=]*=)""", r"\2\1", w) for w in (*words, text[start:].rstrip())]
+    return [
+        re.sub(r"""^(['"])([^=]*=)""", r"\2\1", word) for word in (*words, text[start:].rstrip())
+    ]
 
 
-def _split(word: str) -> tuple[str, str]:
-    found = ASSIGNMENT.fullmatch(word)
-    if not found:
+def _split_key_and_value(word: str) -> tuple[str, str]:
+    match = ASSIGNMENT.fullmatch(word)
+    if not match:
         raise MatrixError(f"'{word}' is not KEY=VALUE, such as threads=2.")
     # A name in capitals is an environment variable, since no setting is written in capitals.
-    return f"env.{found[1]}" if re.fullmatch(r"[A-Z][A-Z\d_]+", found[1]) else found[1], found[2]
+    return f"env.{match[1]}" if re.fullmatch(r"[A-Z][A-Z\d_]+", match[1]) else match[1], match[2]
 
 
-def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _dict_without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     keys = [key for key, _ in pairs]
     for key in (key for key in keys if keys.count(key) > 1):
         raise MatrixError(f"'{key}' is given twice. Keep one.")
@@ -82,14 +84,16 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def parse_settings(words: list[str]) -> dict[str, Any]:
     """Returns the value of each KEY=VALUE word, by key."""
-    return _distinct([(key, _value(text, key)) for key, text in map(_split, words)])
+    return _dict_without_duplicates(
+        [(key, _parse_value(text, key)) for key, text in map(_split_key_and_value, words)]
+    )
 
 
 def parse_axes(words: list[str]) -> dict[str, list[Any]]:
     """Returns the list of values of each KEY=A,B word, by key."""
-    return _distinct(
+    return _dict_without_duplicates(
         [
-            (key, [_value(part.strip(), key) for part in _ONE_VALUE.findall(text) or [""]])
-            for key, text in map(_split, words)
+            (key, [_parse_value(part.strip(), key) for part in _ONE_VALUE.findall(text) or [""]])
+            for key, text in map(_split_key_and_value, words)
         ]
     )

@@ -24,19 +24,19 @@ _MAX_BYTES = 200_000
 _CMAKE = re.compile(r"(.*[/\\>])?(cmake3?(\.exe)?|\$\{cmake\w*\})", re.IGNORECASE)
 _OTHER_MODES = {"--build", "--install", "-E", "-P", "--version"}
 # These options say where and how to build, which the generated Dockerfile decides.
-_TAKES_A_VALUE = {"-G", "-S", "-B", "-A", "-T", "-C", "--preset", "--toolchain", "--config"}
-_BUILDS = {"make", "ninja"}
+_OPTIONS_WITH_VALUE = {"-G", "-S", "-B", "-A", "-T", "-C", "--preset", "--toolchain", "--config"}
+_BUILD_TOOLS = {"make", "ninja"}
 # The environment variables that CMake reads.
-_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAARCHS")
+_ENVIRONMENT_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAARCHS")
 _DEFINITION = re.compile(r"\w+(:\w+)?=")
-_CONDITIONAL = (
+_CONDITIONAL_FLAGS_MESSAGE = (
     "holds flags that depend on how the script is run. Keep only the lines that apply to your "
     "build, without their conditions."
 )
 
 
 @dataclass
-class _Call:
+class _CMakeCall:
     """One call of CMake in a script."""
 
     command: ScriptCommand
@@ -54,10 +54,10 @@ def parse_cmake_flags(key: str, value: Any, folder: Path, project: str = "") -> 
     """
     text = "\n".join(map(_as_word, value)) if isinstance(value, list) else str(value)
     path, line = None, None
-    if (found := re.fullmatch(r"([^=]+):(\d{1,9})", text)) and os.path.isfile(
-        resolve_path(found[1], folder)
+    if (match := re.fullmatch(r"([^=]+):(\d{1,9})", text)) and os.path.isfile(
+        resolve_path(match[1], folder)
     ):
-        text, line = found[1], int(found[2])
+        text, line = match[1], int(match[2])
     if "=" not in text and os.path.isfile(resolve_path(text, folder)):
         path = resolve_path(text, folder)
         text = decode_text(read_limited(path, _MAX_BYTES), path)
@@ -67,25 +67,28 @@ def parse_cmake_flags(key: str, value: Any, folder: Path, project: str = "") -> 
     text = strip_log_prefixes(text)
     try:
         script = read_script(text, path.name if path else "")
-        call = _chosen(_calls(script), project, line, path)
-    except ScriptSyntaxError as fault:
-        where = located_string(key, f"{path}:{fault.line}") if path else key
-        raise error_at(where, f"flags: {fault}") from fault
-    unused = [*(name for name in _VARIABLES if name in script.variables), *call.unused]
+        call = _select_call(_find_calls(script), project, line, path)
+    except ScriptSyntaxError as error:
+        where = located_string(key, f"{path}:{error.line}") if path else key
+        raise error_at(where, f"flags: {error}") from error
+    unused = [*(name for name in _ENVIRONMENT_VARIABLES if name in script.variables), *call.unused]
     unused = [word for word in unused if word not in call.flags]
     title = path.name if path else "the pasted flags"
     notes = [f"Left out of {title}: {abbreviate_list(unused)}."] if unused else []
-    place = f"{path}:{call.command.line}" if path else getattr(key, "place", "")
-    return {name: with_notes(located_string(own, place), notes) for name, own in call.flags.items()}
+    location = f"{path}:{call.command.line}" if path else getattr(key, "place", "")
+    return {
+        name: with_notes(located_string(flag_value, location), notes)
+        for name, flag_value in call.flags.items()
+    }
 
 
-def _as_word(item: Any) -> str:
+def _as_word(entry: Any) -> str:
     """Quotes a list entry such as `CMAKE_CXX_FLAGS=-O3 -g`, which is one flag despite its space."""
-    is_one_flag = re.fullmatch(r"\w+(:\w+)?=[^'\"]*", str(item))
-    return shlex.quote(item) if is_one_flag else str(item)
+    is_one_flag = re.fullmatch(r"\w+(:\w+)?=[^'\"]*", str(entry))
+    return shlex.quote(entry) if is_one_flag else str(entry)
 
 
-def _joined(commands: list[ScriptCommand]) -> Iterator[ScriptCommand]:
+def _join_continued_lines(commands: list[ScriptCommand]) -> Iterator[ScriptCommand]:
     """Joins a line that starts with a flag to the previous line, whose backslash was lost."""
     pending = None
     for command in commands:
@@ -98,22 +101,24 @@ def _joined(commands: list[ScriptCommand]) -> Iterator[ScriptCommand]:
     yield from [pending] if pending else []
 
 
-def _calls(script: ParsedScript) -> list[_Call]:
+def _find_calls(script: ParsedScript) -> list[_CMakeCall]:
     calls = []
-    for position, command in enumerate(_joined(script.commands)):
+    for position, command in enumerate(_join_continued_lines(script.commands)):
         start = next((n for n, word in enumerate(command.words) if _CMAKE.fullmatch(word)), None)
         if start is None or command.words[0].lower() in ("echo", "printf", "write-host"):
             continue
         before, words = command.words[:start], command.words[start + 1 :]
         if not _OTHER_MODES.intersection(words):
-            calls.append(_call(replace(command, words=words), script, is_list=False))
+            calls.append(_parse_call(replace(command, words=words), script, is_list=False))
             calls[-1].position = position
-            calls[-1].unused += [w.partition("=")[0] for w in before if w.startswith(_VARIABLES)]
-    return [call for call in calls if call.flags] or [_listed_call(script)]
+            calls[-1].unused += [
+                w.partition("=")[0] for w in before if w.startswith(_ENVIRONMENT_VARIABLES)
+            ]
+    return [call for call in calls if call.flags] or [_call_from_flag_list(script)]
 
 
-def _listed_call(script: ParsedScript) -> _Call:
-    call = _call(_as_list(script), script, is_list=True)
+def _call_from_flag_list(script: ParsedScript) -> _CMakeCall:
+    call = _parse_call(_flag_list_command(script), script, is_list=True)
     for name, variable in script.variables.items():
         if variable.has_flags and variable.words is None and not call.flags:
             message = (
@@ -126,21 +131,25 @@ def _listed_call(script: ParsedScript) -> _Call:
     return call
 
 
-def _as_list(script: ParsedScript) -> ScriptCommand:
+def _flag_list_command(script: ParsedScript) -> ScriptCommand:
     """Reads a script that never calls CMake. Every -D and every NAME=VALUE is then a flag."""
     words: list[str] = []
     with_flags: list[ScriptCommand] = []
     for command in script.commands:
-        if words and command.words[0] in _BUILDS:
+        if words and command.words[0] in _BUILD_TOOLS:
             break
-        own = list(_listed_words(command, script))
-        with_flags += [command] * any(w.startswith("-D") or _DEFINITION.match(w) for w in own)
-        words += own
-    if with_flags[1:] and (unsure := [command for command in with_flags if command.is_conditional]):
-        raise ScriptSyntaxError(unsure[0].line, f"this line {_CONDITIONAL}")
+        command_words = list(_listed_words(command, script))
+        with_flags += [command] * any(
+            w.startswith("-D") or _DEFINITION.match(w) for w in command_words
+        )
+        words += command_words
+    if with_flags[1:] and (
+        conditional := [command for command in with_flags if command.is_conditional]
+    ):
+        raise ScriptSyntaxError(conditional[0].line, f"this line {_CONDITIONAL_FLAGS_MESSAGE}")
     for name, variable in script.variables.items():
         if name not in script.used and _holds_flags(name, " ".join(variable.words or ())):
-            words += _split(script.value_of(name), variable.line)
+            words += _split_flags(script.value_of(name), variable.line)
     return ScriptCommand(words, script.commands[0].line if script.commands else 1)
 
 
@@ -150,7 +159,7 @@ def _listed_words(command: ScriptCommand, script: ParsedScript) -> Iterator[str]
         if not (_DEFINITION.match(word) and _holds_flags(name, value)):
             yield from [] if command.is_assignment and name in script.used else [word]
         elif not command.is_assignment:
-            yield from _split(value, command.line)
+            yield from _split_flags(value, command.line)
 
 
 def _holds_flags(name: str, value: str) -> bool:
@@ -158,12 +167,12 @@ def _holds_flags(name: str, value: str) -> bool:
 
     A -D in a variable such as CMAKE_CXX_FLAGS is a flag for the compiler instead.
     """
-    is_compilers = re.search(r"(C|CXX|CPP|CUDA|NVCC|LINKER)_?FLAGS|DEFINITIONS", name)
+    is_for_compiler = re.search(r"(C|CXX|CPP|CUDA|NVCC|LINKER)_?FLAGS|DEFINITIONS", name)
     flags = r"\s*((\$\{\w+\}|-G ?\S+)\s+)*-D\s*\w+(:\w+)?="
-    return not is_compilers and bool(re.match(flags, value))
+    return not is_for_compiler and bool(re.match(flags, value))
 
 
-def _split(flags: str, line: int) -> list[str]:
+def _split_flags(flags: str, line: int) -> list[str]:
     """Splits flags as a build backend splits CMAKE_ARGS, but keeps the backslashes of paths."""
     words = shlex.shlex(flags, posix=True)
     words.whitespace_split, words.commenters, words.escape = True, "", ""
@@ -173,27 +182,27 @@ def _split(flags: str, line: int) -> list[str]:
         raise ScriptSyntaxError(line, "a quote is never closed. Close the quote.") from error
 
 
-def _call(command: ScriptCommand, script: ParsedScript, is_list: bool) -> _Call:
-    call, words = _Call(command), iter(command.words)
+def _parse_call(command: ScriptCommand, script: ParsedScript, is_list: bool) -> _CMakeCall:
+    call, words = _CMakeCall(command), iter(command.words)
     for word in words:
-        if call.flags and word in _BUILDS:
+        if call.flags and word in _BUILD_TOOLS:
             break
         if word.startswith("-D") or (is_list and _DEFINITION.match(word)):
             definition = next(words, "") if word == "-D" else word.removeprefix("-D")
-            _define(call, definition)
+            _add_definition(call, definition)
         elif word.startswith("-U"):
             for name in fnmatch.filter(list(call.flags), word[2:] or next(words, "")):
                 del call.flags[name]
         elif word in ("-S", "-B"):
             call.folders.append(next(words, ""))
-        elif word in _TAKES_A_VALUE:
+        elif word in _OPTIONS_WITH_VALUE:
             call.unused.append(f"{word} {next(words, '')}")
         else:
-            _other_word(call, word, script)
+            _add_other_word(call, word, script)
     return call
 
 
-def _define(call: _Call, definition: str) -> None:
+def _add_definition(call: _CMakeCall, definition: str) -> None:
     line = call.command.line
     if quote := re.search("[“”‘’]", definition):  # noqa: RUF001
         raise ScriptSyntaxError(line, f"{quote[0]} is a curly quote. Type a straight quote.")
@@ -208,36 +217,40 @@ def _define(call: _Call, definition: str) -> None:
     call.flags[name.partition(":")[0]] = re.sub(r"^'(.*)'$", r"\1", value.rstrip(" \t"))
 
 
-def _other_word(call: _Call, word: str, script: ParsedScript) -> None:
+def _add_other_word(call: _CMakeCall, word: str, script: ParsedScript) -> None:
     if word.startswith(("–", "—")) or re.match(r"-d($|\w+(:\w+)?=)", word):
         raise ScriptSyntaxError(
             call.command.line, f"'{word}' is not a flag. Type it as -D, with a hyphen."
         )
-    unknown = re.fullmatch(r"\$\{([^}]+)\}", word)
-    if unknown and (variable := script.variables.get(unknown[1])) and variable.has_flags:
-        raise ScriptSyntaxError(variable.line, f"{unknown[1]} {_CONDITIONAL}")
+    reference = re.fullmatch(r"\$\{([^}]+)\}", word)
+    if reference and (variable := script.variables.get(reference[1])) and variable.has_flags:
+        raise ScriptSyntaxError(variable.line, f"{reference[1]} {_CONDITIONAL_FLAGS_MESSAGE}")
     is_folder = word.startswith(("-S", "-B")) or not re.match(r"-|\$[^/\\]*$|.*=", word)
     (call.folders if is_folder else call.unused).append(word)
 
 
-def _chosen(calls: list[_Call], project: str, line: int | None, path: Path | None) -> _Call:
+def _select_call(
+    calls: list[_CMakeCall], project: str, line: int | None, path: Path | None
+) -> _CMakeCall:
     if not calls[0].flags:
         message = "found no -D NAME=VALUE. Paste the flags, or name a file that has them."
         raise ScriptSyntaxError(calls[0].command.line, message)
 
-    def names(call: _Call) -> Iterator[str]:
+    def names(call: _CMakeCall) -> Iterator[str]:
         yield from (*call.folders, call.command.folder.rstrip("/"), *call.flags)
 
-    own = [call for call in calls if any(project in name.lower() for name in names(call))] or calls
-    if line is not None and not (own := [call for call in calls if call.command.line == line]):
+    selected = [
+        call for call in calls if any(project in name.lower() for name in names(call))
+    ] or calls
+    if line is not None and not (selected := [call for call in calls if call.command.line == line]):
         lines = abbreviate_list(str(call.command.line) for call in calls)
         raise ScriptSyntaxError(
             line, f"no command with CMake's flags starts here. Choose from {lines}."
         )
-    first = own[0]
-    for earlier, call in itertools.pairwise(own):
-        if not _goes_on(earlier, call):
-            lines = abbreviate_list(str(one.command.line) for one in own)
+    first = selected[0]
+    for earlier, call in itertools.pairwise(selected):
+        if not _continues_call(earlier, call):
+            lines = abbreviate_list(str(other.command.line) for other in selected)
             fix = "Keep only the command for this build."
             if path and call.command.line != first.command.line:
                 fix = f"Choose one command by its line, as in {path.name}:{first.command.line}."
@@ -246,18 +259,23 @@ def _chosen(calls: list[_Call], project: str, line: int | None, path: Path | Non
             )
         first.flags |= call.flags
         first.unused += call.unused
-    taken = {call.position for call in own}
-    others = (call for call in calls if call.position not in taken)
+    selected_positions = {call.position for call in selected}
+    others = (call for call in calls if call.position not in selected_positions)
     first.unused += [f"CMake's run on line {call.command.line}" for call in others]
     return first
 
 
-def _goes_on(first: _Call, second: _Call) -> bool:
+def _continues_call(first: _CMakeCall, second: _CMakeCall) -> bool:
     """Returns whether the second call adds to the CMake cache of the first call.
 
     The second call must directly follow the first, in the same folder and with no condition.
     """
-    is_sure = not (first.command.is_conditional or second.command.is_conditional)
-    is_there = second.command.folder == first.command.folder
+    is_unconditional = not (first.command.is_conditional or second.command.is_conditional)
+    is_same_folder = second.command.folder == first.command.folder
     is_same_tree = second.folders in (first.folders, ["."])
-    return is_sure and is_there and is_same_tree and second.position == first.position + 1
+    return (
+        is_unconditional
+        and is_same_folder
+        and is_same_tree
+        and second.position == first.position + 1
+    )

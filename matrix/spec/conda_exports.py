@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from matrix.requirements import ANY_VERSION, conda_build
 
 # For each platform, packages that appear in its exports and in no other platform's exports.
-_SIGNS = {
+_PLATFORM_MARKERS = {
     "win32": r"vc|vc14_runtime|vs20\d\d_runtime|ucrt",
     "linux x86_64": r"ld_impl_linux-64",
     "linux aarch64": r"ld_impl_linux-aarch64",
@@ -16,7 +16,7 @@ _SIGNS = {
     "darwin": r"libcxx|appnope|python\.app",
 }
 # Packages that the solver adds by itself. Their names and versions vary by platform and channel.
-_PLUMBING = re.compile(
+_SOLVER_DEPENDENCY = re.compile(
     r"_.*|ld_impl_.*|.*_(linux|osx|win)-\w+|xorg-.*|xcb-util.*"
     r"|vc|vc14_runtime|vcomp14|vs20\d\d_runtime|ucrt|m2w?(64)?-.*|msys2-.*|icc_rt"
     r"|win_inet_pton|win32_setctime|wincertstore|winpty|win_unicode_console"
@@ -27,11 +27,11 @@ _PLUMBING = re.compile(
     r"|numpy-base|mkl[-_](fft|random|service|umath)|tbb|anaconda.*"
 )
 # Native libraries whose version is kept, because the version affects speed.
-_NUMERIC = re.compile(r"mkl|openblas|libopencv|cuda.*|cudnn|nccl|pytorch-cuda")
+_NUMERIC_LIBRARY = re.compile(r"mkl|openblas|libopencv|cuda.*|cudnn|nccl|pytorch-cuda")
 # A name that starts with "lib" is a system library, apart from these known exceptions.
-_LIBRARY = re.compile(r"lib(?!rosa$|opencv$|cst$|sass$).*")
+_SYSTEM_LIBRARY = re.compile(r"lib(?!rosa$|opencv$|cst$|sass$).*")
 # Builds that only Anaconda's `defaults` channel has. The hashes identify its usual compilers.
-_OF_DEFAULTS = re.compile(
+_DEFAULTS_CHANNEL_BUILD = re.compile(
     r"_libgcc_mutex=0\.1=main|numpy-base=|python=3[\d.]+=h[\da-f]+_\d+$"
     r"|.*=.*=.*h(06a4308|5eee18b|7b6447c|d3eb1b0|aa95532|2bbff1b|ecd8cb5)_"
 )
@@ -40,13 +40,17 @@ _OF_DEFAULTS = re.compile(
 def exported_platform(packages: Iterable[str]) -> str | None:
     """Returns the export's `sys.platform`, followed by the processor if the packages show it."""
     names = list(packages)
-    fitting = (s for s, sign in _SIGNS.items() if any(re.fullmatch(sign, n) for n in names))
-    return next(fitting, None)
+    platforms = (
+        platform
+        for platform, marker in _PLATFORM_MARKERS.items()
+        if any(re.fullmatch(marker, name) for name in names)
+    )
+    return next(platforms, None)
 
 
 def uses_defaults_channel(channels: set[str], lines: list[str]) -> bool:
     """Returns whether an export pins builds from Anaconda's `defaults` channel."""
-    if any(map(_OF_DEFAULTS.match, lines)):
+    if any(map(_DEFAULTS_CHANNEL_BUILD.match, lines)):
         return True
     is_export = (
         exported_platform(line.partition("=")[0] for line in lines if "=" in line) is not None
@@ -60,18 +64,22 @@ def portable_packages(packages: Mapping[str, str]) -> dict[str, str]:
 
     The choice of BLAS library, and the choice between a CPU and a CUDA build, are kept.
     """
-    kept = {}
-    for name, wanted in packages.items():
-        release, build = conda_build(wanted)
+    portable = {}
+    for name, specifier in packages.items():
+        release, build = conda_build(specifier)
         if name in ("blas", "libblas"):
             if library := re.search(r"mkl|openblas|blis|netlib", build):
-                kept["libblas"] = f"=*=*{library[0]}"
-        elif _PLUMBING.fullmatch(name) or (_LIBRARY.fullmatch(name) and "py" not in build):
+                portable["libblas"] = f"=*=*{library[0]}"
+        elif _SOLVER_DEPENDENCY.fullmatch(name) or (
+            _SYSTEM_LIBRARY.fullmatch(name) and "py" not in build
+        ):
             continue
         elif not build:
-            kept[name] = wanted
+            portable[name] = specifier
         elif "py" in build and (variant := re.search(r"cpu|cuda", build)):
-            kept[name] = f"={release}=*{variant[0]}*"
+            portable[name] = f"={release}=*{variant[0]}*"
         else:
-            kept[name] = f"={release}" if "py" in build or _NUMERIC.fullmatch(name) else ANY_VERSION
-    return kept
+            portable[name] = (
+                f"={release}" if "py" in build or _NUMERIC_LIBRARY.fullmatch(name) else ANY_VERSION
+            )
+    return portable

@@ -30,8 +30,8 @@ def is_privileged(source: str) -> bool:
 def visible_devices(value: str) -> list[str]:
     """Returns the GPUs that NVIDIA's container toolkit selects for NVIDIA_VISIBLE_DEVICES."""
     names = [name.strip() for name in value.split(",") if name.strip()]
-    word = "void" if "void" in names else next((n for n in names if n in ("all", "none")), None)
-    return names if not word else ["all"] if word == "all" else []
+    keyword = "void" if "void" in names else next((n for n in names if n in ("all", "none")), None)
+    return names if not keyword else ["all"] if keyword == "all" else []
 
 
 def gpus_of_image(entries: Iterable[str]) -> list[str]:
@@ -42,7 +42,7 @@ def gpus_of_image(entries: Iterable[str]) -> list[str]:
     return visible_devices(variables.get(VISIBLE_DEVICES, "all" if is_legacy else ""))
 
 
-def _source(value: str, info: ValidationInfo) -> str:
+def _parse_mount_source(value: str, info: ValidationInfo) -> str:
     volume = rf"{VOLUME}(\w[\w.-]*(/(?!\.\.?(/|$))[^/]+)*)?"
     if value.lower() == TMPFS or re.fullmatch(volume, value):
         return TMPFS if value.lower() == TMPFS else value
@@ -52,7 +52,7 @@ def _source(value: str, info: ValidationInfo) -> str:
     return str(path)
 
 
-def _entrypoint(value: Any) -> Any:
+def _parse_entrypoint(value: Any) -> Any:
     word = value.lower() if isinstance(value, str) else None
     if word in ("true", "on", "yes", "1", "y", "t", "false", "off", "no", "0", "n", "f"):
         return word in ("true", "on", "yes", "1", "y", "t")
@@ -62,10 +62,10 @@ def _entrypoint(value: Any) -> Any:
 
 
 ContainerPath = Annotated[str, matching_pattern(r"/[^\x00-\x1f]*", "a full path such as /app")]
-MountSource = Annotated[str, AfterValidator(_source)]
+MountSource = Annotated[str, AfterValidator(_parse_mount_source)]
 User = Annotated[str, matching_pattern(r"\w[\w.-]*(:\w[\w.-]*)?", "a user such as 1000 or app:app")]
 UlimitName = Annotated[str, one_of(*_ULIMITS)]
 Ulimit = Annotated[
     str, matching_pattern(r"-?\d{1,18}(:-?\d{1,18})?", "a limit such as 1024 or 1024:4096")
 ]
-Entrypoint = Annotated[bool | str | tuple[str, ...], BeforeValidator(_entrypoint)]
+Entrypoint = Annotated[bool | str | tuple[str, ...], BeforeValidator(_parse_entrypoint)]

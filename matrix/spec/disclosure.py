@@ -30,7 +30,9 @@ _AFFECTS_SPEED = re.compile(
     r"|CMAKE_(ARGS|BUILD_TYPE)|LANG|LC_[A-Z]+|DEBIAN_FRONTEND"
 )
 # These variables choose which code is loaded, and an image cannot be built without them.
-_FINDS_CODE = re.compile(r"(|PYTHON|\w*LIBRARY_|PKG_CONFIG_|CMAKE_PREFIX_)PATH|VIRTUAL_ENV")
+_SEARCH_PATH_VARIABLE = re.compile(
+    r"(|PYTHON|\w*LIBRARY_|PKG_CONFIG_|CMAKE_PREFIX_)PATH|VIRTUAL_ENV"
+)
 _FOLDERS = re.compile(r"([/$.~][\w./${}~+-]*)?(:([/$.~][\w./${}~+-]*)?)*")
 _NUMBER = r"[-+]?(\d{1,12}(\.\d*)?|\.\d+)(e[-+]?\d+)?"
 _BOOLEAN = re.compile(r"true|false|on|off|yes|no|", re.I)
@@ -68,7 +70,7 @@ def is_public(name: str, value: str) -> bool:
     return bool(
         any(pattern.fullmatch(value) for pattern in (_BOOLEAN, _HARMLESS, _REFERENCE))
         or (_AFFECTS_SPEED.fullmatch(name) and "://" not in value)
-        or (_FINDS_CODE.fullmatch(name) and _FOLDERS.fullmatch(value))
+        or (_SEARCH_PATH_VARIABLE.fullmatch(name) and _FOLDERS.fullmatch(value))
         or (name.endswith("_VERSION") and re.fullmatch(r"v?\d[\w.+-]*", value))
     )
 
@@ -89,87 +91,91 @@ class DisclosurePolicy:
     hide_argument: Callable[[str, str], str] = lambda _name, _value: secrets.HIDDEN
     is_project_file: Callable[[str], bool] = lambda _: False
 
-    def _stays(self, name: str, value: str) -> bool:
+    def _may_share(self, name: str, value: str) -> bool:
         if secrets.HIDDEN_LABEL_PATTERN.fullmatch(value) or is_public(name, value):
             return True
         return not secrets.may_be_credential(name, value) and self.is_project_file(value)
 
     def mask_variable(self, name: str, value: str) -> str:
-        return value if self._stays(name, value) else self.hide_variable(name, value)
+        return value if self._may_share(name, value) else self.hide_variable(name, value)
 
-    def _value(self, name: str, value: str) -> str:
-        return value if self._stays(name, value) else self.hide_argument(name, value)
+    def _mask_value(self, name: str, value: str) -> str:
+        return value if self._may_share(name, value) else self.hide_argument(name, value)
 
-    def _argument(self, before: str, word: str) -> str:
-        flag = before if before.startswith("-") and "=" not in before else ""
-        if found := _ASSIGNMENT.fullmatch(word):
-            return f"{found[1]}={self._value(found[1], found[2])}"
+    def _mask_argument(self, previous: str, word: str) -> str:
+        flag = previous if previous.startswith("-") and "=" not in previous else ""
+        if match := _ASSIGNMENT.fullmatch(word):
+            return f"{match[1]}={self._mask_value(match[1], match[2])}"
         if _FLAG.fullmatch(word):
             return word
         # The end of the flag in -pVALUE is unknown, so everything after the first letter is a
         # value.
         if re.match(r"-[A-Za-z].", word):
-            return word[:2] + self._value(word[:2], word[2:])
-        return self._value(flag, word)
+            return word[:2] + self._mask_value(word[:2], word[2:])
+        return self._mask_value(flag, word)
 
     def mask_arguments(self, words: Sequence[str]) -> list[str]:
         """Masks a command's arguments, but keeps the names of the program, script or module."""
         # `expects` is the role of the next name: "program", "script", or "" for an argument.
-        shown, expects, in_shell = [], "program", False
-        for before, word in zip(["", *words], words, strict=False):
-            is_code = bool(expects == "script" and re.fullmatch(r"-[a-z]*c|-e", before))
-            is_code = is_code and not (in_shell and before == "-e")
+        masked, expects, in_shell = [], "program", False
+        for previous, word in zip(["", *words], words, strict=False):
+            is_code = bool(expects == "script" and re.fullmatch(r"-[a-z]*c|-e", previous))
+            is_code = is_code and not (in_shell and previous == "-e")
             is_python = bool(PYTHON.search(word) and _NAME.fullmatch(word))
             if is_code:
-                shown.append(
-                    self.mask_command_line(word) if in_shell else self._value(before, word)
+                masked.append(
+                    self.mask_command_line(word) if in_shell else self._mask_value(previous, word)
                 )
                 expects = ""
             elif word[:1] == "-" or "=" in word or _HARMLESS.fullmatch(word):
-                shown.append(self._argument(before, word))
+                masked.append(self._mask_argument(previous, word))
             elif expects and _NAME.fullmatch(word):
-                shown.append(word)
+                masked.append(word)
                 in_shell = bool(_SHELL.fullmatch(word))
                 if is_python or in_shell or _RUNS_A_SCRIPT.fullmatch(word):
                     expects = "script"
-                elif before not in ("-X", "-W"):
+                elif previous not in ("-X", "-W"):
                     expects = "program" if _RUNS_A_PROGRAM.fullmatch(word) else ""
-            elif is_python and not before.startswith("-"):
-                shown.append(word)
+            elif is_python and not previous.startswith("-"):
+                masked.append(word)
                 expects, in_shell = "script", False
             else:
-                shown.append(self._argument(before, word))
+                masked.append(self._mask_argument(previous, word))
                 expects = ""
-        return shown
+        return masked
 
     def mask_command_line(self, line: str) -> str:
         """Masks a shell command line. The parts that are not hidden stay exactly as typed."""
         commands: list[list[re.Match[str]]] = [[]]
-        changes = []
+        replacements = []
         for token in _TOKEN.finditer(line):
             if token["separator"]:
                 commands.append([])
             elif token["word"]:
                 commands[-1].append(token)
             elif token["document"]:
-                changes.append((token.span(), self._value("", token[0])))
+                replacements.append((token.span(), self._mask_value("", token[0])))
         for tokens in commands:
             words = [unquoted(token[0]) for token in tokens]
-            for token, word, shown in zip(tokens, words, self.mask_arguments(words), strict=True):
-                if shown != word:
-                    changes.append((token.span(), shlex.quote(shown) if " " in shown else shown))
-        for (start, end), shown in sorted(changes, reverse=True):
-            line = line[:start] + shown + line[end:]
+            for token, word, masked in zip(tokens, words, self.mask_arguments(words), strict=True):
+                if masked != word:
+                    replacements.append(
+                        (token.span(), shlex.quote(masked) if " " in masked else masked)
+                    )
+        for (start, end), masked in sorted(replacements, reverse=True):
+            line = line[:start] + masked + line[end:]
         return line
 
-    def mask_setting(self, leaf: str, value: Any) -> Any:
+    def mask_setting(self, key: str, value: Any) -> Any:
         """Masks the value of a setting, or of a fact that was recorded about an environment."""
         for prefix in VARIABLE_PREFIXES:
-            if leaf.startswith(prefix) and value is not None:
-                shown = self.mask_variable(leaf.removeprefix(prefix), str(value))
-                return value if shown == str(value) else shown
-        if leaf in COMMAND_LINE_KEYS and isinstance(value, list):
+            if key.startswith(prefix) and value is not None:
+                masked = self.mask_variable(key.removeprefix(prefix), str(value))
+                return value if masked == str(value) else masked
+        if key in COMMAND_LINE_KEYS and isinstance(value, list):
             return self.mask_arguments(list(map(str, value)))
         # An `interpreter` that is a string is one path, which may contain spaces.
-        is_line = leaf in COMMAND_LINE_KEYS and leaf != "interpreter" and isinstance(value, str)
-        return self.mask_command_line(value) if is_line else value
+        is_command_line = (
+            key in COMMAND_LINE_KEYS and key != "interpreter" and isinstance(value, str)
+        )
+        return self.mask_command_line(value) if is_command_line else value

@@ -22,21 +22,28 @@ def masked_dockerfile(text: str, disclosure: DisclosurePolicy) -> str:
     The arguments of a RUN instruction are kept, because they say what is installed.
     """
     # Image names are always shared, so a variable that is used in FROM is shared too.
-    of_images = re.findall(r"\$\{?(\w+)", " ".join(re.findall(r"(?im)^\s*FROM\s.*", text)))
+    image_variables = re.findall(r"\$\{?(\w+)", " ".join(re.findall(r"(?im)^\s*FROM\s.*", text)))
 
-    def assigned(name: str, typed: str) -> str | None:
-        value = unquoted(typed)
+    def mask_assignment(name: str, raw_value: str) -> str | None:
+        value = unquoted(raw_value)
         is_computed = value.startswith("$(") or value == "$"
-        shown = value if name in of_images or is_computed else disclosure.mask_variable(name, value)
-        return None if shown == value else f'{name}="{shown}"'
+        masked = (
+            value
+            if name in image_variables or is_computed
+            else disclosure.mask_variable(name, value)
+        )
+        return None if masked == value else f'{name}="{masked}"'
 
-    def instruction(found: re.Match[str]) -> str:
-        start, kind, rest = found[1], found[2].upper(), found[3]
-        if kind == "ENV" and (spaced := re.fullmatch(r"([\w.-]+)\s+(.*)", rest, re.S)):
-            return start + (assigned(spaced[1], spaced[2]) or rest)
+    def mask_instruction(match: re.Match[str]) -> str:
+        start, kind, rest = match[1], match[2].upper(), match[3]
+        if kind == "ENV" and (space_separated := re.fullmatch(r"([\w.-]+)\s+(.*)", rest, re.S)):
+            return start + (mask_assignment(space_separated[1], space_separated[2]) or rest)
         if kind in ("ENV", "ARG", "RUN"):
             pattern = _IN_RUN if kind == "RUN" else _IN_ENV
-            return start + pattern.sub(lambda own: assigned(own[1], own[2]) or own[0], rest)
+            return start + pattern.sub(
+                lambda assignment: mask_assignment(assignment[1], assignment[2]) or assignment[0],
+                rest,
+            )
         options, command = "", rest
         if kind == "HEALTHCHECK" and (check := re.fullmatch(r"(.*?CMD\s+)(.*)", rest, re.S | re.I)):
             options, command = check.groups()
@@ -46,7 +53,7 @@ def masked_dockerfile(text: str, disclosure: DisclosurePolicy) -> str:
             words = None
         if not isinstance(words, list):
             return start + options + disclosure.mask_command_line(command)
-        shown = disclosure.mask_arguments(list(map(str, words)))
-        return start + options + (command if shown == words else json.dumps(shown))
+        masked = disclosure.mask_arguments(list(map(str, words)))
+        return start + options + (command if masked == words else json.dumps(masked))
 
-    return _INSTRUCTION.sub(instruction, text)
+    return _INSTRUCTION.sub(mask_instruction, text)

@@ -16,7 +16,7 @@ from matrix.errors import MatrixError
 MAX_BYTES = 1_000_000
 # The spec in a run folder may be larger, because that spec holds the hashes of its lock files.
 _MAX_STORED_BYTES = 20_000_000
-_LONG_LIST = 1000
+_LONG_LIST_CHARACTERS = 1000
 MAX_VALUES = 100_000
 MAX_DEPTH = 20
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels."
@@ -30,24 +30,26 @@ class LocatedString(str):
     place = ""
 
 
-def located_string(value: str, place: str) -> LocatedString:
+def located_string(value: str, location: str) -> LocatedString:
     text = LocatedString(value)
-    text.place = place
+    text.place = location
     return text
 
 
 def error_at(where: object, message: str) -> MatrixError:
     """Returns an error that starts with `file:line`, if `where` was read from a file."""
-    place = getattr(where, "place", "")
-    return MatrixError(secrets.strip_url_credentials(f"{place}: {message}" if place else message))
+    location = getattr(where, "place", "")
+    return MatrixError(
+        secrets.strip_url_credentials(f"{location}: {message}" if location else message)
+    )
 
 
 def to_plain_data(value: Any) -> Any:
     """Returns a copy in which every scalar is an ordinary string, without a location."""
     if isinstance(value, dict):
-        return {str(key): to_plain_data(item) for key, item in value.items()}
+        return {str(key): to_plain_data(child) for key, child in value.items()}
     if isinstance(value, list):
-        return [to_plain_data(item) for item in value]
+        return [to_plain_data(child) for child in value]
     return None if value is None else str(value)
 
 
@@ -60,23 +62,23 @@ def as_document(value: Any, where: str, depth: int = 0) -> Any:
         raise MatrixError(f"{where}: {_TOO_DEEP}")
     if isinstance(value, Mapping):
         return {
-            located_string(str(key), where): as_document(item, where, depth + 1)
-            for key, item in value.items()
+            located_string(str(key), where): as_document(child, where, depth + 1)
+            for key, child in value.items()
         }
     if isinstance(value, list | tuple | range):
-        return [as_document(item, where, depth + 1) for item in value]
+        return [as_document(child, where, depth + 1) for child in value]
     return None if value is None else located_string(str(value), where)
 
 
-def read_limited(path: Path, most: int = MAX_BYTES) -> bytes:
+def read_limited(path: Path, max_bytes: int = MAX_BYTES) -> bytes:
     """Returns the content of a file, and refuses a file that is larger than the limit in bytes."""
     try:
         with path.open("rb") as file:
-            data = file.read(most + 1)
+            data = file.read(max_bytes + 1)
     except OSError as error:
         raise MatrixError(f"{path}: {error.strerror}. Check the path.") from error
-    if len(data) > most:
-        raise MatrixError(f"{path}: larger than the limit of {most:,} bytes. Check the path.")
+    if len(data) > max_bytes:
+        raise MatrixError(f"{path}: larger than the limit of {max_bytes:,} bytes. Check the path.")
     return data
 
 
@@ -120,36 +122,38 @@ def as_yaml(document: Any) -> str:
     A long list that repeats, such as the hashes of a lock file, is written once and then referred
     to by an alias.
     """
-    long: dict[str, Any] = {}
+    long_lists: dict[str, Any] = {}
 
-    def shared(value: Any) -> Any:
+    def share_long_lists(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: shared(item) for key, item in value.items()}
+            return {key: share_long_lists(child) for key, child in value.items()}
         text = repr(value) if isinstance(value, list) else ""
-        return long.setdefault(text, value) if len(text) > _LONG_LIST else value
+        return long_lists.setdefault(text, value) if len(text) > _LONG_LIST_CHARACTERS else value
 
-    return yaml.safe_dump(shared(document), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(share_long_lists(document), sort_keys=False, allow_unicode=True)
 
 
 def parse_document(data: bytes, path: Path | str) -> Any:
     """Parses YAML. `path` is only the name that errors show."""
     try:
-        return _Builder(data, path).document()
+        return _DocumentBuilder(data, path).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        place = f"{path}:{mark.line + 1 if mark else 1}"
+        location = f"{path}:{mark.line + 1 if mark else 1}"
         # The parser reads ahead, so it may reach its own depth limit before MAX_DEPTH is checked.
         if "nesting depth" in str(error.problem):
-            raise MatrixError(f"{place}: {_TOO_DEEP}") from error
+            raise MatrixError(f"{location}: {_TOO_DEEP}") from error
         start = error.context_mark
-        began = f" (in what begins on line {start.line + 1})" if start else ""
+        context = f" (in what begins on line {start.line + 1})" if start else ""
         hint = _syntax_hint(data, mark.line if mark else 0)
-        raise MatrixError(f"{place}: not valid YAML: {error.problem}{began}. {hint}") from error
+        raise MatrixError(
+            f"{location}: not valid YAML: {error.problem}{context}. {hint}"
+        ) from error
     except yaml.YAMLError as error:
         raise MatrixError(f"{path}: not a text file in UTF-8. Save the file as UTF-8.") from error
 
 
-class _Builder:
+class _DocumentBuilder:
     """Builds a document from parser events, so that limits are checked before aliases expand."""
 
     def __init__(self, data: bytes, path: Path | str) -> None:
@@ -158,67 +162,67 @@ class _Builder:
         self._events: Iterator[Any] = yaml.parse(data, Loader=loader)
         # For each anchor: its value, the number of values inside it, and its nesting depth.
         self._anchors: dict[str, tuple[Any, int, int]] = {}
-        self._values = 0
-        self._deepest = 0
+        self._value_count = 0
+        self._max_depth = 0
 
     def document(self) -> Any:
-        found = None
+        document = None
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
-                value = self._value(next(self._events), 0)
-                if found is not None and value is not None:
+                value = self._read_value(next(self._events), 0)
+                if document is not None and value is not None:
                     raise self._error(event, "a second YAML document. Remove the '---' line.")
-                found = found if value is None else value
-        return found
+                document = document if value is None else value
+        return document
 
-    def _place(self, event: Any) -> str:
+    def _location(self, event: Any) -> str:
         return f"{self._path}:{event.start_mark.line + 1}"
 
     def _error(self, event: Any, message: str) -> MatrixError:
-        return MatrixError(f"{self._place(event)}: {message}")
+        return MatrixError(f"{self._location(event)}: {message}")
 
-    def _count(self, event: Any, values: int, depth: int) -> None:
-        self._values += values
-        self._deepest = max(self._deepest, depth)
-        if self._values > MAX_VALUES:
+    def _count_and_check_limits(self, event: Any, values: int, depth: int) -> None:
+        self._value_count += values
+        self._max_depth = max(self._max_depth, depth)
+        if self._value_count > MAX_VALUES:
             raise self._error(event, f"more than the limit of {MAX_VALUES:,} values, with aliases.")
         if depth > MAX_DEPTH:
             raise self._error(event, _TOO_DEEP)
 
-    def _value(self, event: Any, depth: int) -> Any:
+    def _read_value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._error(
                     event, f"'*{event.anchor}' has no anchor above it. Put the value in quotes."
                 )
             value, size, height = self._anchors[event.anchor]
-            self._count(event, size, depth + height)
+            self._count_and_check_limits(event, size, depth + height)
             return value
-        values_before, deepest_before = self._values, self._deepest
-        self._deepest = 0
-        self._count(event, 1, depth)
+        values_before, max_depth_before = self._value_count, self._max_depth
+        self._max_depth = 0
+        self._count_and_check_limits(event, 1, depth)
         if isinstance(event, yaml.ScalarEvent):
             is_null = not event.style and event.value.lower() in _NULLS
-            value = None if is_null else located_string(event.value, self._place(event))
+            value = None if is_null else located_string(event.value, self._location(event))
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(item, depth + 1) for item in self._children()]
+            value = [self._read_value(child, depth + 1) for child in self._children()]
         else:
-            value = self._mapping(depth + 1)
+            value = self._read_mapping(depth + 1)
         if event.anchor:
-            size = self._values - values_before
-            self._anchors[event.anchor] = (value, size, self._deepest - depth)
-        self._deepest = max(self._deepest, deepest_before)
+            size = self._value_count - values_before
+            self._anchors[event.anchor] = (value, size, self._max_depth - depth)
+        self._max_depth = max(self._max_depth, max_depth_before)
         return value
 
     def _children(self) -> Iterator[Any]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield event
 
-    def _mapping(self, depth: int) -> dict[str, Any]:
+    def _read_mapping(self, depth: int) -> dict[str, Any]:
         inherited: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+        explicit: dict[str, Any] = {}
         for event in self._children():
-            key, value = self._value(event, depth), self._value(next(self._events), depth)
+            key, value = self._read_value(event, depth), self._read_value(next(self._events), depth)
             if not isinstance(key, str):
                 raise self._error(event, "a key must be a word. Quote a value that holds braces.")
             if key == "<<":
@@ -226,8 +230,8 @@ class _Builder:
                     if not isinstance(source, dict):
                         raise self._error(event, "'<<' takes a mapping, such as *defaults.")
                     inherited = source | inherited
-            elif key in own:
+            elif key in explicit:
                 raise self._error(event, f"'{key}' is given twice. Keep one.")
             else:
-                own[key] = value
-        return inherited | own
+                explicit[key] = value
+        return inherited | explicit

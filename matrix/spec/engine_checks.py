@@ -16,46 +16,50 @@ from matrix.spec.settings import Settings
 ARTIFACTS_PLACEHOLDER = "{artifacts}"
 
 
-def implied_engine(given: set[str]) -> str | None:
+def implied_engine(setting_names: set[str]) -> str | None:
     """Returns the only engine whose version is set, or None.
 
     An engine that may be installed just to read images counts only if no other engine is set.
     """
-    named = given.intersection(ENGINES)
-    named = {name for name in named if not ENGINES[name].reads_images} or named
-    return named.pop() if len(named) == 1 else None
+    engines = setting_names.intersection(ENGINES)
+    engines = {name for name in engines if not ENGINES[name].reads_images} or engines
+    return engines.pop() if len(engines) == 1 else None
 
 
-def _device_fault(settings: Settings) -> SettingProblem:
-    device, known = settings.device.lower(), settings.runtime.devices
+def _device_problem(settings: Settings) -> SettingProblem:
+    device, devices = settings.device.lower(), settings.runtime.devices
     kind = device if settings.in_browser else device.partition(":")[0]
-    if known and kind not in known:
+    if devices and kind not in devices:
         return (
             "device",
-            f"{settings.engine} has no device '{kind}'. {suggest_or_list_choices(kind, known)}",
+            f"{settings.engine} has no device '{kind}'. {suggest_or_list_choices(kind, devices)}",
         )
     return None
 
 
-def _option_fault(settings: Settings) -> SettingProblem:
-    known = settings.runtime.options
+def _option_problem(settings: Settings) -> SettingProblem:
+    known_options = settings.runtime.options
     for name, value in settings.options.items():
-        leaf = f"options.{name}"
-        if name not in known:
-            is_misspelt = difflib.get_close_matches(name, known, cutoff=0.9)
+        key = f"options.{name}"
+        if name not in known_options:
+            is_misspelt = difflib.get_close_matches(name, known_options, cutoff=0.9)
             if is_misspelt or not settings.runtime.accepts_unlisted_option(settings, name):
                 return (
-                    leaf,
-                    f"{settings.engine} has no such option. {suggest_or_list_choices(name, known)}",
+                    key,
+                    f"{settings.engine} has no such option. "
+                    f"{suggest_or_list_choices(name, known_options)}",
                 )
         elif name.endswith("_num_threads") and not value.isdecimal():
-            return leaf, f"'{value}' is not a count, such as 4."
-        elif known[name] and value.lower() not in known[name]:
-            return leaf, f"'{value}' is not known. {suggest_or_list_choices(value, known[name])}"
+            return key, f"'{value}' is not a count, such as 4."
+        elif known_options[name] and value.lower() not in known_options[name]:
+            return (
+                key,
+                f"'{value}' is not known. {suggest_or_list_choices(value, known_options[name])}",
+            )
     return None
 
 
-def _extension_fault(settings: Settings) -> SettingProblem:
+def _extension_problem(settings: Settings) -> SettingProblem:
     runtime = settings.runtime
     if settings.custom_ops and not runtime.takes_custom_ops:
         return (
@@ -69,25 +73,26 @@ def _extension_fault(settings: Settings) -> SettingProblem:
                 "run_options",
                 f"{settings.engine} has no run options. Remove run_options from this environment.",
             )
-        if not any(fnmatch.fnmatchcase(name, known) for known in runtime.run_options):
+        if not any(fnmatch.fnmatchcase(name, pattern) for pattern in runtime.run_options):
             hint = suggest_or_list_choices(name, runtime.run_options)
             return f"run_options.{name}", f"{settings.engine} has no such run option. {hint}"
     return None
 
 
-def _format_fault(settings: Settings) -> SettingProblem:
-    readable = settings.runtime.formats
-    for kind in map(model_format_of, settings.models):
-        if kind not in readable:
+def _format_problem(settings: Settings) -> SettingProblem:
+    readable_formats = settings.runtime.formats
+    for model_format in map(model_format_of, settings.models):
+        if model_format not in readable_formats:
             return "model", (
-                f"{settings.engine} cannot read {kind.title}. Use engine: "
-                f"{engines_that_read(kind)[0]}, or export the model and give this environment "
-                f"'model: {readable[0].example}'."
+                f"{settings.engine} cannot read {model_format.title}. Use engine: "
+                f"{engines_that_read(model_format)[0]}, or export the model and give this "
+                "environment "
+                f"'model: {readable_formats[0].example}'."
             )
     return None
 
 
-def _precision_fault(settings: Settings) -> SettingProblem:
+def _precision_problem(settings: Settings) -> SettingProblem:
     precision = settings.precision
     if not precision or precision.type == "fp32":
         return None
@@ -100,15 +105,17 @@ def _precision_fault(settings: Settings) -> SettingProblem:
     return None
 
 
-def _compile_fault(settings: Settings) -> SettingProblem:
-    own = settings.compile.options if settings.compile else {}
-    users = [name for name, value in settings.options.items() if ARTIFACTS_PLACEHOLDER in value]
-    leaf = "compile" if settings.compile else "artifacts"
+def _compile_problem(settings: Settings) -> SettingProblem:
+    compile_options = settings.compile.options if settings.compile else {}
+    options_with_artifacts = [
+        name for name, value in settings.options.items() if ARTIFACTS_PLACEHOLDER in value
+    ]
+    key = "compile" if settings.compile else "artifacts"
     if not (settings.compile or settings.artifacts):
-        needs = f"{ARTIFACTS_PLACEHOLDER} needs `compile`, or a folder under `artifacts`."
-        return (f"options.{users[0]}", needs) if users else None
+        message = f"{ARTIFACTS_PLACEHOLDER} needs `compile`, or a folder under `artifacts`."
+        return (f"options.{options_with_artifacts[0]}", message) if options_with_artifacts else None
     if not settings.runtime.takes_artifacts:
-        return leaf, f"{settings.engine} has no compiled artifacts. Remove {leaf}."
+        return key, f"{settings.engine} has no compiled artifacts. Remove {key}."
     if settings.compile and settings.artifacts:
         return (
             "artifacts",
@@ -124,12 +131,13 @@ def _compile_fault(settings: Settings) -> SettingProblem:
             "compile",
             "only one model can be compiled. Remove the other models from streams and replicas.",
         )
-    if not users:
+    if not options_with_artifacts:
         option = next(
-            (name for name, value in own.items() if ARTIFACTS_PLACEHOLDER in value), "cache_dir"
+            (name for name, value in compile_options.items() if ARTIFACTS_PLACEHOLDER in value),
+            "cache_dir",
         )
         return (
-            leaf,
+            key,
             f'no option reads the artifacts. Add an option, as in "{option}: '
             f"'{ARTIFACTS_PLACEHOLDER}'\".",
         )
@@ -144,7 +152,7 @@ def find_unsupported_setting(settings: Settings) -> SettingProblem:
     if settings.command or settings.program:
         return None
     checks = (
-        *(_device_fault, _format_fault, settings.runtime.find_problem),
-        *(_option_fault, _extension_fault, _precision_fault, _compile_fault),
+        *(_device_problem, _format_problem, settings.runtime.find_problem),
+        *(_option_problem, _extension_problem, _precision_problem, _compile_problem),
     )
     return next(filter(None, (check(settings) for check in checks)), None)

@@ -45,38 +45,46 @@ class Environment:
 
     def with_changes(self, name: str, changes: dict[str, Any]) -> "Environment":
         """Returns a copy with a new name and some keys replaced. A value of None removes a key."""
-        leaves = {**self.leaves, **changes}
-        kept = {leaf: value for leaf, value in leaves.items() if value is not None}
-        return make_environment(name, kept, self.folder, self.ignored)
+        flat_settings = {**self.leaves, **changes}
+        remaining = {key: value for key, value in flat_settings.items() if value is not None}
+        return make_environment(name, remaining, self.folder, self.ignored)
 
 
 def make_environment(
-    name: str, leaves: FlatSettings, folder: Path, ignored: tuple[str, ...] = ()
+    name: str, flat_settings: FlatSettings, folder: Path, ignored: tuple[str, ...] = ()
 ) -> Environment:
     """Parses merged flat settings, and refuses settings that cannot be used together."""
-    given = {top_level_setting(leaf) for leaf in leaves}
+    setting_names = {top_level_setting(key) for key in flat_settings}
     # An ignored `opencv` still chooses the engine. Otherwise a host environment would run a
     # different engine from the containers in the same spec.
-    engine = implied_engine({*given, *ignored})
-    implied = {"engine": engine} if engine and "engine" not in given else {}
-    settings = to_settings(apply_changes(leaves, implied.items()), folder)
-    fault = launcher_of(settings).find_problem(settings, leaves) or _conflict(settings)
-    if fault := fault or _work_fault(settings, given) or find_unsupported_setting(settings):
-        raise error_at_key(leaves, *fault)
-    return Environment(name, leaves, _with_host_paths(settings, leaves, folder), folder, ignored)
+    engine = implied_engine({*setting_names, *ignored})
+    implied = {"engine": engine} if engine and "engine" not in setting_names else {}
+    settings = to_settings(apply_changes(flat_settings, implied.items()), folder)
+    problem = launcher_of(settings).find_problem(settings, flat_settings) or _find_conflict(
+        settings
+    )
+    if (
+        problem := problem
+        or _workload_problem(settings, setting_names)
+        or find_unsupported_setting(settings)
+    ):
+        raise error_at_key(flat_settings, *problem)
+    return Environment(
+        name, flat_settings, _with_host_paths(settings, flat_settings, folder), folder, ignored
+    )
 
 
-def error_at_key(leaves: FlatSettings, leaf: str, message: str) -> MatrixError:
+def error_at_key(flat_settings: FlatSettings, flat_key: str, message: str) -> MatrixError:
     """Returns an error about a key, with the file and line where the key was set."""
-    where = next((key for key in leaves if f"{key}.".startswith(f"{leaf}.")), None)
+    where = next((key for key in flat_settings if f"{key}.".startswith(f"{flat_key}.")), None)
     # A missing setting has no line, so point to the model that needs the setting.
-    where = where or leaves.get("model")
-    value = leaves.get(leaf)
-    return error_at(value if getattr(value, "place", "") else where, f"{leaf}: {message}")
+    where = where or flat_settings.get("model")
+    value = flat_settings.get(flat_key)
+    return error_at(value if getattr(value, "place", "") else where, f"{flat_key}: {message}")
 
 
 @contextlib.contextmanager
-def errors_at_key(environment: Environment, leaf: str) -> Iterator[None]:
+def errors_at_key(environment: Environment, key: str) -> Iterator[None]:
     """Reports an error about a file at the line of the spec that names the file."""
     try:
         yield
@@ -84,18 +92,25 @@ def errors_at_key(environment: Environment, leaf: str) -> Iterator[None]:
         raise
     except OSError as error:
         message = f"cannot use {error.filename or 'the file'}: {error.strerror}."
-        raise error_at_key(environment.leaves, leaf, message) from error
+        raise error_at_key(environment.leaves, key, message) from error
     except MatrixError as error:
-        raise error_at_key(environment.leaves, leaf, str(error).removeprefix("inputs: ")) from error
+        raise error_at_key(environment.leaves, key, str(error).removeprefix("inputs: ")) from error
 
 
-def _work_fault(settings: Settings, given: set[str]) -> tuple[str, str] | None:
-    for own, trait in (
+def _workload_problem(settings: Settings, setting_names: set[str]) -> tuple[str, str] | None:
+    for workload_key, trait in (
         ("program", SettingTrait.NEEDS_MODEL),
         ("command", SettingTrait.NEEDS_ENGINE),
     ):
-        for setting in sorted(given.intersection(SETTINGS.having(trait))) if own in given else ():
-            return setting, f"your own {own} decides this. Remove {setting}, or {own}."
+        for setting in (
+            sorted(setting_names.intersection(SETTINGS.having(trait)))
+            if workload_key in setting_names
+            else ()
+        ):
+            return (
+                setting,
+                f"your own {workload_key} decides this. Remove {setting}, or {workload_key}.",
+            )
     if settings.program and settings.in_browser:
         return "engine", "a program runs in Python, not in a browser. Remove the engine."
     if (program := settings.program) and not (program.line.is_module or settings.uses_user_image):
@@ -105,8 +120,10 @@ def _work_fault(settings: Settings, given: set[str]) -> tuple[str, str] | None:
             if not program.line.target.startswith("/") or not settings.machine:
                 return "program", str(error)
     is_plain = not (settings.is_concurrent or settings.stages or settings.pace or settings.energy)
-    is_alone = len(settings.inputs) == 1 and not (settings.command or settings.in_browser)
-    if settings.has_fresh_shapes and not (is_plain and is_alone):
+    is_one_native_input = len(settings.inputs) == 1 and not (
+        settings.command or settings.in_browser
+    )
+    if settings.has_fresh_shapes and not (is_plain and is_one_native_input):
         return "inputs", (
             "a range of sizes is timed by itself. Remove any other entry of inputs, and streams, "
             "replicas, stages, pace, energy, command or a browser engine."
@@ -114,7 +131,7 @@ def _work_fault(settings: Settings, given: set[str]) -> tuple[str, str] | None:
     return None
 
 
-def _conflict(settings: Settings) -> tuple[str, str] | None:
+def _find_conflict(settings: Settings) -> tuple[str, str] | None:
     if settings.wants_cuda and (settings.gpus or "").lower() == "none":
         return "gpus", f"device: {settings.device} needs a GPU. Remove gpus, or use device: cpu."
     if settings.cudnn and not settings.cuda_version:
@@ -131,26 +148,33 @@ def _conflict(settings: Settings) -> tuple[str, str] | None:
     return None
 
 
-def _with_host_paths(settings: Settings, leaves: FlatSettings, folder: Path) -> Settings:
+def _with_host_paths(settings: Settings, flat_settings: FlatSettings, folder: Path) -> Settings:
     update: dict[str, Any] = {}
-    leaf, launcher = "interpreter", launcher_of(settings)
+    key, launcher = "interpreter", launcher_of(settings)
     try:
         if settings.interpreter and launcher.shares_local_system(settings):
             program, *arguments = settings.interpreter
-            found = (host_program(program, folder), *arguments)
-            installs = launcher.builds_from(leaves) or bool(settings.overlay)
-            settings = with_wsl_machine(settings.model_copy(update={leaf: found}), installs)
+            interpreter = (host_program(program, folder), *arguments)
+            installs = launcher.builds_from(flat_settings) or bool(settings.overlay)
+            settings = with_wsl_machine(settings.model_copy(update={key: interpreter}), installs)
         browser = settings.browser
         if browser and browser.program and launcher.shares_local_system(settings):
-            leaf = "browser"
-            update[leaf] = browser.model_copy(
+            key = "browser"
+            update[key] = browser.model_copy(
                 update={"program": host_program(browser.program, folder)}
             )
         if settings.seccomp:
-            leaf, word = "seccomp", settings.seccomp.lower()
-            named = {"default": None, "on": None, "unconfined": "unconfined", "off": "unconfined"}
-            update[leaf] = named[word] if word in named else existing_path(settings.seccomp, folder)
+            key, word = "seccomp", settings.seccomp.lower()
+            keywords = {
+                "default": None,
+                "on": None,
+                "unconfined": "unconfined",
+                "off": "unconfined",
+            }
+            update[key] = (
+                keywords[word] if word in keywords else existing_path(settings.seccomp, folder)
+            )
     except ValueError as error:
-        hint = " Or use 'default' or 'unconfined'." if leaf == "seccomp" else ""
-        raise error_at_key(leaves, leaf, f"{error}{hint}") from error
+        hint = " Or use 'default' or 'unconfined'." if key == "seccomp" else ""
+        raise error_at_key(flat_settings, key, f"{error}{hint}") from error
     return settings.model_copy(update=update) if update else settings

@@ -45,9 +45,9 @@ def flatten_entry(
     return flatten(value, folder, also_valid)
 
 
-def matches(leaves: FlatSettings, wanted: SettingChanges) -> bool:
+def matches(flat_settings: FlatSettings, required: SettingChanges) -> bool:
     """Returns whether every key in `required` has the same value in the flat settings."""
-    return all(leaves.get(leaf) == value for leaf, value in wanted)
+    return all(flat_settings.get(key) == value for key, value in required)
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -64,12 +64,12 @@ def _check_size(where: str, count: int) -> None:
 
 
 def _check_distinct(axes: Iterable[str]) -> None:
-    seen = set()
+    seen_axes = set()
     for axis in axes:
         name, _, rest = axis.partition(".")
-        if (name.lower(), rest) in seen:
+        if (name.lower(), rest) in seen_axes:
             raise error_at(axis, f"'{axis}' is given twice. Keep one.")
-        seen.add((name.lower(), rest))
+        seen_axes.add((name.lower(), rest))
 
 
 def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[SettingChanges]:
@@ -79,13 +79,13 @@ def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[Se
     lists = {key: _as_list(values) for key, values in (matrix or {}).items()}
     _check_distinct(lists)
     rules = {
-        key.lower(): [flatten_entry(key, item, folder) for item in lists.pop(key) if item]
+        key.lower(): [flatten_entry(key, entry, folder) for entry in lists.pop(key) if entry]
         for key in list(lists)
         if key.lower() in ("include", "exclude")
     }
     included = rules.get("include", [])
     for rule in included:
-        _check_can_take(rule)
+        _check_launcher_accepts(rule)
     _check_size(where, entries * (math.prod(map(len, lists.values())) + len(included)))
     axes = []
     for key, values in lists.items():
@@ -99,13 +99,15 @@ def combinations(where: str, matrix: Any, folder: Path, entries: int) -> list[Se
     rows = [list(itertools.chain(*row)) for row in itertools.product(*axes)]
     if included and not axes:
         return included
-    varied = {top_level_setting(leaf) for axis in axes for value in axis for leaf, _ in value}
-    everything = rows
+    varied = {
+        top_level_setting(flat_key) for axis in axes for value in axis for flat_key, _ in value
+    }
+    all_rows = rows
     for rule in rules.get("exclude", []):
-        for leaf, _ in rule:
-            if top_level_setting(leaf) not in varied:
-                raise error_at(leaf, f"exclude: '{leaf}' is not an axis of the matrix.")
-        if rule and not any(matches(dict(row), rule) for row in everything):
+        for flat_key, _ in rule:
+            if top_level_setting(flat_key) not in varied:
+                raise error_at(flat_key, f"exclude: '{flat_key}' is not an axis of the matrix.")
+        if rule and not any(matches(dict(row), rule) for row in all_rows):
             raise error_at(
                 rule[0][0], "exclude: no combination has these values. Check the values."
             )
@@ -123,39 +125,39 @@ def _with_included(
     extended: list[tuple[SettingChanges, set[int]]] = []
     added = []
     for rule in included:
-        fitting = {
+        matching_rows = {
             position
             for position, original in enumerate(originals)
-            if all(original.get(leaf, value) == value for leaf, value in rule)
+            if all(original.get(key, value) == value for key, value in rule)
         }
         # GitHub Actions would let this rule overwrite an earlier rule in every row. No user wants
         # that, so such a rule adds new rows instead.
         replaces = any(
-            where <= fitting and not matches({**dict(earlier), **dict(rule)}, earlier)
-            for earlier, where in extended
+            earlier_rows <= matching_rows and not matches({**dict(earlier), **dict(rule)}, earlier)
+            for earlier, earlier_rows in extended
         )
         if replaces:
-            added += [[*originals[position].items(), *rule] for position in sorted(fitting)]
-        elif fitting:
-            extended.append((rule, fitting))
-            for position in fitting:
+            added += [[*originals[position].items(), *rule] for position in sorted(matching_rows)]
+        elif matching_rows:
+            extended.append((rule, matching_rows))
+            for position in matching_rows:
                 rows[position].extend(rule)
         else:
             added.append(rule)
     return rows + added
 
 
-def _check_can_take(rule: SettingChanges) -> None:
+def _check_launcher_accepts(rule: SettingChanges) -> None:
     """Refuses an `include` rule that names a launcher and a setting that the launcher ignores.
 
     The setting would be dropped, and the rows that differ in it would become one environment.
     """
-    leaves = apply_changes({}, rule)
-    if "launcher" in leaves:
-        launcher = launcher_named(leaves["launcher"])
-        for leaf in (leaf for leaf in leaves if top_level_setting(leaf) in launcher.ignored):
+    flat_settings = apply_changes({}, rule)
+    if "launcher" in flat_settings:
+        launcher = launcher_named(flat_settings["launcher"])
+        for key in (key for key in flat_settings if top_level_setting(key) in launcher.ignored):
             message = f"cannot be set here: {launcher.why_ignored}, or remove this setting."
-            raise error_at_key(leaves, leaf, message)
+            raise error_at_key(flat_settings, key, message)
 
 
 def _merge(
@@ -165,71 +167,88 @@ def _merge(
 
     Inherited settings that the launcher cannot use are dropped, and their names are returned too.
     """
-    leaves = apply_changes({}, itertools.chain(*layers))
-    level = {leaf: rank for rank, layer in enumerate(layers) for leaf, _ in layer}
-    if "launcher" not in leaves:
-        machine = leaves.get("machine")
+    flat_settings = apply_changes({}, itertools.chain(*layers))
+    level = {key: rank for rank, layer in enumerate(layers) for key, _ in layer}
+    if "launcher" not in flat_settings:
+        machine = flat_settings.get("machine")
         is_named = isinstance(machine, str) and MACHINE.fullmatch(machine)
-        leaves["launcher"] = default_launcher(str(machine)) if is_named else default_launcher()
+        flat_settings["launcher"] = (
+            default_launcher(str(machine)) if is_named else default_launcher()
+        )
         level["launcher"] = -1
-    decider, ruled_out, reason = launcher_named(leaves["launcher"]).unusable_settings(leaves)
-    dropped = [leaf for leaf in leaves if top_level_setting(leaf) in ruled_out]
-    for leaf in dropped:
-        crossed_axes = level[leaf] == level[decider] == 1
-        if level[leaf] >= level[decider] and not crossed_axes:
+    deciding_key, unusable, reason = launcher_named(flat_settings["launcher"]).unusable_settings(
+        flat_settings
+    )
+    dropped = [key for key in flat_settings if top_level_setting(key) in unusable]
+    for key in dropped:
+        crossed_axes = level[key] == level[deciding_key] == 1
+        if level[key] >= level[deciding_key] and not crossed_axes:
             raise error_at_key(
-                leaves, leaf, f"cannot be set here: {reason}, or remove this setting."
+                flat_settings, key, f"cannot be set here: {reason}, or remove this setting."
             )
-    kept = {leaf: value for leaf, value in leaves.items() if leaf not in dropped}
-    return kept, tuple(dict.fromkeys(map(top_level_setting, dropped)))
+    usable = {key: value for key, value in flat_settings.items() if key not in dropped}
+    return usable, tuple(dict.fromkeys(map(top_level_setting, dropped)))
 
 
-def _part_of_name(leaf: str, leaves: FlatSettings) -> str:
+def _part_of_name(flat_key: str, flat_settings: FlatSettings) -> str:
     """Returns KEY=VALUE, or the deployment's name for a key that came from a deployment."""
-    key = next(key for key in leaves if key == leaf)
+    key = next(key for key in flat_settings if key == flat_key)
     deployment = deployment_of([key])
-    return deployment.name if deployment else f"{leaf}={display_value(leaf, leaves[leaf])}"
+    return (
+        deployment.name
+        if deployment
+        else f"{flat_key}={display_value(flat_key, flat_settings[flat_key])}"
+    )
 
 
 def expand_environments(
-    top: SettingChanges,
+    top_level: SettingChanges,
     rows: list[SettingChanges],
-    named: dict[str, SettingChanges],
+    named_entries: dict[str, SettingChanges],
     folder: Path,
     default_launcher: Callable[..., str],
 ) -> list[Environment]:
     """Returns an environment for each named entry and matrix row, named after the varied keys."""
     by_row = [apply_changes({}, row) for row in rows]
-    for leaf in varied_keys(by_row):
-        if all(leaf in dict(own) for own in named.values()):
-            why = (
+    for flat_key in varied_keys(by_row):
+        if all(flat_key in dict(entry) for entry in named_entries.values()):
+            message = (
                 "every environment sets this key, so the axis varies nothing. Remove the key "
                 "from the matrix or from the environments."
             )
-            raise error_at_key(next(row for row in by_row if leaf in row), leaf, why)
+            raise error_at_key(next(row for row in by_row if flat_key in row), flat_key, message)
     environments: dict[str, Environment] = {}
-    for key, own in named.items():
-        merged = (_merge([top, row, own], default_launcher) for row in rows)
-        unique = {json.dumps(leaves, sort_keys=True): (leaves, off) for leaves, off in merged}
-        varied = varied_keys([leaves for leaves, _ in unique.values()])
-        for leaves, ignored in unique.values():
-            parts = dict.fromkeys(_part_of_name(leaf, leaves) for leaf in varied if leaf in leaves)
-            name = wanted = ",".join([key, *parts] if key else parts) or "default"
+    for key, entry in named_entries.items():
+        merged = (_merge([top_level, row, entry], default_launcher) for row in rows)
+        unique = {
+            json.dumps(flat_settings, sort_keys=True): (flat_settings, dropped)
+            for flat_settings, dropped in merged
+        }
+        varied = varied_keys([flat_settings for flat_settings, _ in unique.values()])
+        for flat_settings, ignored in unique.values():
+            parts = dict.fromkeys(
+                _part_of_name(flat_key, flat_settings)
+                for flat_key in varied
+                if flat_key in flat_settings
+            )
+            name = base_name = ",".join([key, *parts] if key else parts) or "default"
             # Names can collide, because different credentials look the same once hidden.
             for number in itertools.count(2):
                 if name not in environments:
                     break
-                name = f"{wanted}#{number}"
-            environments[name] = make_environment(name, leaves, folder, ignored)
+                name = f"{base_name}#{number}"
+            environments[name] = make_environment(name, flat_settings, folder, ignored)
     return list(environments.values())
 
 
-def varied_keys(all_leaves: list[FlatSettings]) -> list[str]:
+def varied_keys(all_flat_settings: list[FlatSettings]) -> list[str]:
     """Returns the keys whose value is not the same in all the environments."""
     names = dict.fromkeys(
-        str(leaf) for leaves in all_leaves for leaf in without_verification_keys(leaves)
+        str(key)
+        for flat_settings in all_flat_settings
+        for key in without_verification_keys(flat_settings)
     )
-    first = all_leaves[0]
+    first = all_flat_settings[0]
     return [
-        leaf for leaf in names if any(other.get(leaf) != first.get(leaf) for other in all_leaves)
+        key for key in names if any(other.get(key) != first.get(key) for other in all_flat_settings)
     ]

@@ -5,7 +5,7 @@ import re
 
 from matrix.errors import MatrixError
 
-_STRAY_BYTE = re.compile("[\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def safe_file_name(name: str) -> str:
@@ -19,7 +19,7 @@ def escape_invalid_utf8(text: str) -> str:
 
     Python keeps such a byte as a surrogate character, which cannot be written to a file.
     """
-    return _STRAY_BYTE.sub(lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", text)
+    return _SURROGATE.sub(lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", text)
 
 
 def not_utf8_error(name: object) -> MatrixError:
@@ -31,5 +31,5 @@ def not_utf8_error(name: object) -> MatrixError:
 
 def require_utf8(*names: object) -> None:
     for name in names:
-        if _STRAY_BYTE.search(str(name)):
+        if _SURROGATE.search(str(name)):
             raise not_utf8_error(name)

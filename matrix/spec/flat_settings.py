@@ -47,8 +47,8 @@ def nested_keys(model: type[BaseModel]) -> dict[str, Any]:
     return parts
 
 
-def top_level_setting(leaf: str) -> str:
-    return leaf.partition(".")[0]
+def top_level_setting(key: str) -> str:
+    return key.partition(".")[0]
 
 
 def flatten(
@@ -58,35 +58,39 @@ def flatten(
 
     `also_valid` lists more keys to suggest when a key is unknown.
     """
-    typed: SettingChanges = []
+    explicit: SettingChanges = []
     from_files: SettingChanges = []
     for key, value in mapping.items():
         if key.lower() in DEPLOYMENTS:
-            from_files += _deployed(key, value, folder, from_files)
+            from_files += _flatten_deployment(key, value, folder, from_files)
             continue
-        for leaf, item in _part(Settings, "", key, value, folder, (*also_valid, *DEPLOYMENTS)):
-            is_typed = top_level_setting(leaf) == top_level_setting(key).lower()
-            (typed if is_typed else from_files).append(
-                (located_string(leaf, getattr(key, "place", "")), item)
+        for flat_key, child in _flatten_key(
+            Settings, "", key, value, folder, (*also_valid, *DEPLOYMENTS)
+        ):
+            is_explicit = top_level_setting(flat_key) == top_level_setting(key).lower()
+            (explicit if is_explicit else from_files).append(
+                (located_string(flat_key, getattr(key, "place", "")), child)
             )
-    given = set()
-    for leaf, value in typed:
+    seen_keys = set()
+    for flat_key, value in explicit:
         # A later package or flag may replace one that a file lists.
-        replaceable = top_level_setting(leaf) in _PACKAGE_LISTS or ".flags." in leaf
-        if value is not None and leaf in given and not replaceable:
-            raise error_at(leaf, f"'{leaf}' is given twice. Keep one.")
+        replaceable = top_level_setting(flat_key) in _PACKAGE_LISTS or ".flags." in flat_key
+        if value is not None and flat_key in seen_keys and not replaceable:
+            raise error_at(flat_key, f"'{flat_key}' is given twice. Keep one.")
         if value is not None:
-            given.add(leaf)
-        remember_secrets(leaf, value)
+            seen_keys.add(flat_key)
+        remember_secrets(flat_key, value)
         require_utf8(*value if isinstance(value, list) else [value])
     # A value written in the spec overrides a value from a file, whichever comes first.
-    return _with_sources_joined(from_files + typed)
+    return _with_sources_joined(from_files + explicit)
 
 
-def _deployed(key: str, value: Any, folder: Path, earlier: SettingChanges) -> SettingChanges:
+def _flatten_deployment(
+    key: str, value: Any, folder: Path, earlier: SettingChanges
+) -> SettingChanges:
     if value is None:
         return []
-    if other := deployment_of(leaf for leaf, _ in earlier):
+    if other := deployment_of(flat_key for flat_key, _ in earlier):
         raise error_at(
             key,
             f"{key}: this environment is already {other.title}. Give each deployment its own "
@@ -99,18 +103,18 @@ def _with_sources_joined(changes: SettingChanges) -> SettingChanges:
     """Appends the indexes, channels, pip options and wheels of a package file to the spec's own."""
     earlier: dict[str, list[Any]] = {}
     joined = []
-    for leaf, value in changes:
-        if leaf in ("indexes", "channels", "pip_options", "wheels") and isinstance(
+    for key, value in changes:
+        if key in ("indexes", "channels", "pip_options", "wheels") and isinstance(
             value, str | list
         ):
             items = value if isinstance(value, list) else value.replace(",", " ").split()
-            value = items + earlier[leaf] if leaf in earlier else value
-            earlier[leaf] = items + earlier.get(leaf, [])
-        joined.append((leaf, value))
+            value = items + earlier[key] if key in earlier else value
+            earlier[key] = items + earlier.get(key, [])
+        joined.append((key, value))
     return joined
 
 
-def _part(
+def _flatten_key(
     model: type[BaseModel],
     prefix: str,
     key: str,
@@ -125,83 +129,91 @@ def _part(
         hint = suggest_or_list_choices(key, [*parts, *also_valid])
         if not prefix and any(name in engine.options for engine in ENGINES.values()):
             hint = "This key is an engine's option: put it under 'options:'."
-        if not prefix and (meant := setting_for_docker_term(name)):
-            hint = f"Did you mean {meant!r}?"
+        if not prefix and (suggestion := setting_for_docker_term(name)):
+            hint = f"Did you mean {suggestion!r}?"
         raise error_at(key, f"unknown key '{prefix}{key}'. {hint}")
     if dot:
         value = {located_string(rest, getattr(key, "place", "")): value}
     kind = parts[name]
     is_head = issubclass(model, CompoundSetting) and name == model.head
-    leaf = prefix.rstrip(".") if is_head else prefix + name
+    flat_key = prefix.rstrip(".") if is_head else prefix + name
     if is_head and value is None:
-        raise error_at(key, f"{leaf}.{name} has no value. Give a value, or unset all of {leaf}.")
+        raise error_at(
+            key, f"{flat_key}.{name} has no value. Give a value, or unset all of {flat_key}."
+        )
     if value is None or kind is None:
-        yield leaf, value
+        yield flat_key, value
     elif kind is dict:
-        yield from _keyed(leaf, key, value, folder)
+        yield from _flatten_mapping(flat_key, key, value, folder)
     elif isinstance(value, dict):
-        for part, item in value.items():
-            yield from _part(kind, f"{leaf}.", part, item, folder)
+        for part, child in value.items():
+            yield from _flatten_key(kind, f"{flat_key}.", part, child, folder)
     else:
-        yield leaf, value
+        yield flat_key, value
 
 
-def _keyed(leaf: str, key: str, value: Any, folder: Path) -> Iterator[tuple[str, Any]]:
-    if leaf in _PACKAGE_LISTS:
-        yield from flatten_package_setting(leaf, key, value, folder)
+def _flatten_mapping(
+    flat_key: str, key: str, value: Any, folder: Path
+) -> Iterator[tuple[str, Any]]:
+    if flat_key in _PACKAGE_LISTS:
+        yield from flatten_package_setting(flat_key, key, value, folder)
         return
-    if leaf.endswith(".flags") and not isinstance(value, dict):
-        value = parse_cmake_flags(key, value, folder, top_level_setting(leaf))
-    elif isinstance(value, list) and all(isinstance(item, str) and "=" in item for item in value):
-        value = dict(item.split("=", 1) for item in value)
+    if flat_key.endswith(".flags") and not isinstance(value, dict):
+        value = parse_cmake_flags(key, value, folder, top_level_setting(flat_key))
+    elif isinstance(value, list) and all(
+        isinstance(child, str) and "=" in child for child in value
+    ):
+        value = dict(child.split("=", 1) for child in value)
     if not isinstance(value, dict):
-        raise error_at(key, f"{leaf}: must be a mapping, such as {{NAME: value}}.")
-    for name, item in value.items():
-        if isinstance(item, dict):
-            yield from _keyed(f"{leaf}.{name}", key, item, folder)
+        raise error_at(key, f"{flat_key}: must be a mapping, such as {{NAME: value}}.")
+    for name, child in value.items():
+        if isinstance(child, dict):
+            yield from _flatten_mapping(f"{flat_key}.{name}", key, child, folder)
         else:
-            yield f"{leaf}.{name}", item
+            yield f"{flat_key}.{name}", child
 
 
-def apply_changes(leaves: FlatSettings, changes: Iterable[tuple[str, Any]]) -> FlatSettings:
+def apply_changes(flat_settings: FlatSettings, changes: Iterable[tuple[str, Any]]) -> FlatSettings:
     """Returns a copy of the flat settings with the changes applied in order."""
-    merged = dict(leaves)
-    for leaf, value in changes:
+    merged = dict(flat_settings)
+    for flat_key, value in changes:
         # Remove the old key first, so that the dict keeps the new key and the new key's line
         # number.
-        merged.pop(leaf, None)
+        merged.pop(flat_key, None)
         if value is None:
-            merged = {key: item for key, item in merged.items() if not key.startswith(leaf + ".")}
+            merged = {
+                key: child for key, child in merged.items() if not key.startswith(flat_key + ".")
+            }
         else:
-            merged[leaf] = value
+            merged[flat_key] = value
     return merged
 
 
-def without_verification_keys(leaves: FlatSettings) -> FlatSettings:
+def without_verification_keys(flat_settings: FlatSettings) -> FlatSettings:
     """Returns the settings that distinguish environments, without keys such as `hashes`."""
     return {
-        leaf: v
-        for leaf, v in leaves.items()
-        if not SETTINGS.has_trait(leaf, SettingTrait.ONLY_VERIFIES)
+        key: value
+        for key, value in flat_settings.items()
+        if not SETTINGS.has_trait(key, SettingTrait.ONLY_VERIFIES)
     }
 
 
-def holds_secret(leaf: str, value: object) -> bool:
+def holds_secret(key: str, value: object) -> bool:
     """Returns whether a key, such as `env.HF_TOKEN`, has a credential as its value."""
     is_entry = (
-        isinstance(value, str) and "." in leaf and SETTINGS.has_trait(leaf, SettingTrait.SECRET)
+        isinstance(value, str) and "." in key and SETTINGS.has_trait(key, SettingTrait.SECRET)
     )
     is_label = secrets.HIDDEN_LABEL_PATTERN.fullmatch(str(value))
-    return is_entry and not is_label and secrets.is_secret(leaf, str(value))
+    return is_entry and not is_label and secrets.is_secret(key, str(value))
 
 
-def remember_secrets(leaf: str, value: Any) -> None:
+def remember_secrets(key: str, value: Any) -> None:
     """Registers the credentials in a setting's value, so that all later output hides them."""
-    if holds_secret(leaf, value):
+    if holds_secret(key, value):
         secrets.register_secret(str(value))
-    elif leaf in _COMMAND_LINES and isinstance(value, list):
+    elif key in _COMMAND_LINES and isinstance(value, list):
         secrets.register_argument_secrets([str(word) for word in value])
-    elif leaf in _COMMAND_LINES and isinstance(value, str):
+    elif key in _COMMAND_LINES and isinstance(value, str):
         secrets.register_command_line_secrets(value)
 
 
@@ -209,32 +221,32 @@ def redact_tree(value: Any) -> Any:
     """Returns a copy of any nested dicts and lists, with credentials hidden."""
     if isinstance(value, dict):
         return {
-            key: secrets.HIDDEN if holds_secret(key, item) else redact_tree(item)
-            for key, item in value.items()
+            key: secrets.HIDDEN if holds_secret(key, child) else redact_tree(child)
+            for key, child in value.items()
         }
     if isinstance(value, list | tuple):
         return [
-            secrets.HIDDEN if secrets.is_short_secret(before, item) else redact_tree(item)
-            for before, item in zip([None, *value], value, strict=False)
+            secrets.HIDDEN if secrets.is_short_secret(previous, child) else redact_tree(child)
+            for previous, child in zip([None, *value], value, strict=False)
         ]
     return escape_invalid_utf8(secrets.redact(value)) if isinstance(value, str) else value
 
 
-def display_value(leaf: str, value: Any) -> str:
+def display_value(key: str, value: Any) -> str:
     """Returns a value as it appears in environment names and reports."""
-    if holds_secret(leaf, value):
+    if holds_secret(key, value):
         return secrets.HIDDEN
     # Redact first, because a credential is no longer recognised after JSON has escaped it.
-    clean = redact_tree(value)
-    if isinstance(clean, str):
-        return str(clean)
-    return json.dumps(clean, separators=(",", ":")).replace('"', "")
+    redacted = redact_tree(value)
+    if isinstance(redacted, str):
+        return str(redacted)
+    return json.dumps(redacted, separators=(",", ":")).replace('"', "")
 
 
-def _nest(leaves: FlatSettings) -> dict[str, Any]:
+def _nest(flat_settings: FlatSettings) -> dict[str, Any]:
     tree: dict[str, Any] = {}
-    for leaf, value in leaves.items():
-        name, _, rest = leaf.partition(".")
+    for flat_key, value in flat_settings.items():
+        name, _, rest = flat_key.partition(".")
         kind = nested_keys(Settings)[name]
         if kind is None:
             tree[name] = value
@@ -249,33 +261,35 @@ def _nest(leaves: FlatSettings) -> dict[str, Any]:
     return tree
 
 
-def to_settings(leaves: FlatSettings, folder: Path) -> Settings:
-    return validate_settings(Settings, _nest(leaves), leaves, folder)
+def to_settings(flat_settings: FlatSettings, folder: Path) -> Settings:
+    return validate_settings(Settings, _nest(flat_settings), flat_settings, folder)
 
 
 def validate_settings(
-    model: type[Parsed], tree: dict[str, Any], leaves: FlatSettings, folder: Path
+    model: type[Parsed], tree: dict[str, Any], flat_settings: FlatSettings, folder: Path
 ) -> Parsed:
     """Parses nested settings, and reports the first error at the line of the key that caused it."""
     try:
         return model.model_validate(to_plain_data(tree), context={"folder": folder})
     except ValidationError as error:
-        fault = error.errors()[0]
-        path = ".".join(map(str, fault["loc"]))
-        holders = [leaf for leaf in leaves if f"{path}.".startswith(f"{leaf}.")]
-        related = [leaf for leaf in leaves if top_level_setting(leaf) == top_level_setting(path)]
-        leaf = max(holders, key=len) if holders else related[0]
-        value = leaves[leaf]
-        message = fault["msg"].removeprefix("Value error, ")
-        if fault["type"] == "missing":
+        first_error = error.errors()[0]
+        path = ".".join(map(str, first_error["loc"]))
+        parent_keys = [key for key in flat_settings if f"{path}.".startswith(f"{key}.")]
+        related = [
+            key for key in flat_settings if top_level_setting(key) == top_level_setting(path)
+        ]
+        key = max(parent_keys, key=len) if parent_keys else related[0]
+        value = flat_settings[key]
+        message = first_error["msg"].removeprefix("Value error, ")
+        if first_error["type"] == "missing":
             message = f"{path} is needed too."
-        elif fault["type"] in ("string_type", "int_type", "float_type", "bool_type"):
+        elif first_error["type"] in ("string_type", "int_type", "float_type", "bool_type"):
             message = "must be one value. To compare several, list the values under 'matrix:'."
-        elif fault["type"] == "tuple_type":
+        elif first_error["type"] == "tuple_type":
             message = "must be a list, such as [a, b]."
-        elif fault["type"] != "value_error":
+        elif first_error["type"] != "value_error":
             message = (
-                f"{message.replace('Input should', 'must')}; found '{display_value(leaf, value)}'."
+                f"{message.replace('Input should', 'must')}; found '{display_value(key, value)}'."
             )
-        where = value if getattr(value, "place", "") else leaf
-        raise error_at(where, f"{leaf}: {message}") from error
+        where = value if getattr(value, "place", "") else key
+        raise error_at(where, f"{key}: {message}") from error

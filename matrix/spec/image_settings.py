@@ -56,7 +56,7 @@ class CudaConfig(CompoundSetting):
     ] = ()
 
     @model_validator(mode="after")
-    def _own_image_has_a_version(self) -> Self:
+    def _check_user_image_has_version(self) -> Self:
         if (self.runtime or self.devel) and not self.version:
             raise ValueError("your own CUDA image needs its version too, as cuda.version.")
         return self
@@ -75,9 +75,9 @@ class ReleasedRuntimeConfig(CompoundSetting):
     def from_source(self) -> bool:
         fields = type(self).model_fields
         return any(
-            getattr(self, n)
-            for n in fields
-            if SettingTrait.COMPILES in setting_info(fields[n]).traits
+            getattr(self, name)
+            for name in fields
+            if SettingTrait.COMPILES in setting_info(fields[name]).traits
         )
 
     @property
@@ -124,7 +124,7 @@ class BuildableRuntimeConfig(ReleasedRuntimeConfig):
     ] = None
 
     @model_validator(mode="after")
-    def _one_origin(self) -> Self:
+    def _check_wheel_or_source(self) -> Self:
         if self.wheel and self.from_source:
             raise ValueError("a wheel is already compiled. Remove wheel, or the build settings.")
         return self

@@ -30,40 +30,50 @@ def _overridden(environment: Environment) -> Iterator[tuple[str, str]]:
 
 def ineffective_settings(environment: Environment) -> dict[str, str]:
     """Returns the keys that have no effect on what an environment runs, each with the reason."""
-    settings, leaves = environment.settings, environment.leaves
-    found = {
-        leaf: f"{by} overrides this setting"
-        for leaf, by in _overridden(environment)
-        if leaf in leaves
+    settings, flat_settings = environment.settings, environment.leaves
+    reasons = {
+        key: f"{winner} overrides this setting"
+        for key, winner in _overridden(environment)
+        if key in flat_settings
     }
     if not settings.runs_user_code:
-        for leaf in leaves:
-            if top_level_setting(leaf) in ENGINES.keys() - {settings.engine}:
-                found[leaf] = f"the engine is {settings.engine}, and nothing else uses this runtime"
-    return found
+        for key in flat_settings:
+            if top_level_setting(key) in ENGINES.keys() - {settings.engine}:
+                reasons[key] = (
+                    f"the engine is {settings.engine}, and nothing else uses this runtime"
+                )
+    return reasons
 
 
-def _in_force(environment: Environment, idle: dict[str, str]) -> FlatSettings:
-    return {leaf: v for leaf, v in environment.leaves.items() if leaf not in idle and v != []}
+def _effective_settings(environment: Environment, ineffective: dict[str, str]) -> FlatSettings:
+    return {
+        key: value
+        for key, value in environment.leaves.items()
+        if key not in ineffective and value != []
+    }
 
 
 def refuse_ineffective_axes(environments: list[Environment]) -> None:
     """Refuses a key that has no effect but is the only difference between two environments."""
-    idle = [ineffective_settings(environment) for environment in environments]
-    effective = {
-        leaf
-        for environment, reasons in zip(environments, idle, strict=True)
-        for leaf in _in_force(environment, reasons)
+    ineffective = [ineffective_settings(environment) for environment in environments]
+    effective_keys = {
+        key
+        for environment, reasons in zip(environments, ineffective, strict=True)
+        for key in _effective_settings(environment, reasons)
     }
-    alike: dict[str, Environment] = {}
-    for environment, reasons in zip(environments, idle, strict=True) if any(idle) else ():
-        rest = _in_force(environment, reasons)
-        first = alike.setdefault(json.dumps(rest, sort_keys=True), environment)
-        for leaf in reasons.keys() - effective:
-            if first.leaves.get(leaf) != environment.leaves[leaf]:
+    first_by_settings: dict[str, Environment] = {}
+    for environment, reasons in (
+        zip(environments, ineffective, strict=True) if any(ineffective) else ()
+    ):
+        effective_settings = _effective_settings(environment, reasons)
+        first = first_by_settings.setdefault(
+            json.dumps(effective_settings, sort_keys=True), environment
+        )
+        for key in reasons.keys() - effective_keys:
+            if first.leaves.get(key) != environment.leaves[key]:
                 raise error_at_key(
                     environment.leaves,
-                    leaf,
-                    f"{reasons[leaf]}, so '{first.name}' and '{environment.name}' would run the "
+                    key,
+                    f"{reasons[key]}, so '{first.name}' and '{environment.name}' would run the "
                     "same. Make the setting take effect, or vary another setting.",
                 )

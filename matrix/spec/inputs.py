@@ -25,7 +25,7 @@ _BOOLEANS = {"false": 0, "true": 1}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|true|false", re.IGNORECASE | re.ASCII)
 
 _SIZE = r"\d+(?:\.\.\d+(?:/\d+)?)?"
-_LEAST_SIZES = 8
+_MIN_SHAPES = 8
 
 
 class DimensionRange(NamedTuple):
@@ -73,14 +73,17 @@ class InputFeed(BaseModel):
     @property
     def ranges(self) -> list[DimensionRange]:
         sources = (self.whole, *self.named.values())
-        return [*self.sizes.values(), *(own for s in sources for own in s.sizes.values())]
+        return [
+            *self.sizes.values(),
+            *(size_range for source in sources for size_range in source.sizes.values()),
+        ]
 
     @property
     def has_ranges(self) -> bool:
         return bool(self.ranges)
 
 
-def _sizes(text: Any) -> DimensionRange:
+def _parse_size_range(text: Any) -> DimensionRange:
     low, *rest = map(int, re.split(r"\.\.|/", str(text)))
     high, step = [*rest, 1][:2] if rest else (low, 1)
     if rest and not (0 < low < high and 0 < step <= high - low):
@@ -88,14 +91,18 @@ def _sizes(text: Any) -> DimensionRange:
     return DimensionRange(low, high - (high - low) % step, step)
 
 
-def _shape(value: Any) -> dict[str, Any]:
+def _parse_shape(value: Any) -> dict[str, Any]:
     """Parses a shape into the `shape` and `sizes` fields of a TensorSource."""
     parts = value if isinstance(value, list) else re.split(r"\s*[xX×,]\s*", str(value))
     if not all(re.fullmatch(_SIZE, str(part)) for part in parts):
         raise ValueError(f"{value} is not a shape such as [1, 3, 640, 640].")
-    sizes = list(map(_sizes, parts))
-    ranges = {axis: own for axis, own in enumerate(sizes) if own.low < own.high}
-    return {"shape": tuple(own.high for own in sizes), "sizes": ranges}
+    sizes = list(map(_parse_size_range, parts))
+    ranges = {
+        axis: size_range
+        for axis, size_range in enumerate(sizes)
+        if size_range.low < size_range.high
+    }
+    return {"shape": tuple(size_range.high for size_range in sizes), "sizes": ranges}
 
 
 def _is_shape(value: Any) -> bool:
@@ -104,13 +111,13 @@ def _is_shape(value: Any) -> bool:
     return bool(re.fullmatch(rf"{_SIZE}(\s*[xX×,]\s*{_SIZE})+", str(value)))
 
 
-def _fill(word: str) -> str:
+def _parse_fill(word: str) -> str:
     if word.lower() not in FILL_MODES:
         raise ValueError(f"'{word}' is not known. {suggest_or_list_choices(word, FILL_MODES)}")
     return word.lower()
 
 
-def _range(bounds: Any) -> tuple[float, float]:
+def _parse_value_range(bounds: Any) -> tuple[float, float]:
     with contextlib.suppress(ValueError, TypeError):
         low, high = map(float, bounds if isinstance(bounds, list) else [])
         if low <= high and math.isfinite(high - low):
@@ -118,7 +125,7 @@ def _range(bounds: Any) -> tuple[float, float]:
     raise ValueError("range must be two numbers: [lowest, highest].")
 
 
-def _number(value: Any) -> int | float:
+def _parse_number(value: Any) -> int | float:
     text = str(value).lower()
     if text in _BOOLEANS:
         return _BOOLEANS[text]
@@ -127,10 +134,10 @@ def _number(value: Any) -> int | float:
     return int(text) if text.lstrip("+-").isdecimal() else float(text)
 
 
-def _values(value: Any) -> InlineTensor:
+def _parse_inline_tensor(value: Any) -> InlineTensor:
     if not isinstance(value, list):
-        return InlineTensor((_number(value),), ())
-    rows = list(map(_values, value))
+        return InlineTensor((_parse_number(value),), ())
+    rows = list(map(_parse_inline_tensor, value))
     if len({row.shape for row in rows}) > 1:
         raise ValueError(
             "the rows of values have different lengths. Give every row the same length."
@@ -141,8 +148,8 @@ def _values(value: Any) -> InlineTensor:
     return InlineTensor(numbers, (len(rows), *(rows[0].shape if rows else ())))
 
 
-def _in_full(value: dict[str, Any], folder: Path) -> TensorSource:
-    fields = {key.lower(): item for key, item in value.items() if item is not None}
+def _parse_source_mapping(value: dict[str, Any], folder: Path) -> TensorSource:
+    fields = {key.lower(): entry for key, entry in value.items() if entry is not None}
     for key in sorted(fields.keys() - _NAMED_SOURCE_KEYS):
         raise ValueError(f"unknown key '{key}'. {suggest_or_list_choices(key, _NAMED_SOURCE_KEYS)}")
     for key in sorted(fields.keys() - {"values", "shape"}) if "values" in fields else ():
@@ -150,31 +157,31 @@ def _in_full(value: dict[str, Any], folder: Path) -> TensorSource:
             f"values and {key} both say what the input holds. Keep one of the two keys."
         )
     return TensorSource(
-        **(_shape(fields["shape"]) if "shape" in fields else {}),
-        fill=_fill(str(fields["fill"])) if "fill" in fields else None,
+        **(_parse_shape(fields["shape"]) if "shape" in fields else {}),
+        fill=_parse_fill(str(fields["fill"])) if "fill" in fields else None,
         file=existing_path(str(fields["file"]), folder) if "file" in fields else None,
-        range=_range(fields["range"]) if "range" in fields else None,
-        values=_values(fields["values"]) if "values" in fields else None,
+        range=_parse_value_range(fields["range"]) if "range" in fields else None,
+        values=_parse_inline_tensor(fields["values"]) if "values" in fields else None,
     )
 
 
-def _source(value: Any, folder: Path) -> TensorSource:
+def _parse_source(value: Any, folder: Path) -> TensorSource:
     if value is None:
         return TensorSource()
     if isinstance(value, dict):
-        return _in_full(value, folder)
+        return _parse_source_mapping(value, folder)
     if isinstance(value, list) or _is_shape(value):
-        return TensorSource(**_shape(value))
+        return TensorSource(**_parse_shape(value))
     word = str(value)
     if word.lower() in FILL_MODES or (word.isalpha() and not os.path.exists(folder / word)):
-        return TensorSource(fill=_fill(word))
+        return TensorSource(fill=_parse_fill(word))
     return TensorSource(file=existing_path(word, folder))
 
 
-def _named_source(value: Any, folder: Path) -> TensorSource:
+def _parse_named_source(value: Any, folder: Path) -> TensorSource:
     if _NUMBER.fullmatch(str(value)) and not os.path.exists(folder / str(value)):
-        return TensorSource(values=_values(value))
-    return _source(value, folder)
+        return TensorSource(values=_parse_inline_tensor(value))
+    return _parse_source(value, folder)
 
 
 def _names_inputs(value: dict[str, Any]) -> bool:
@@ -185,15 +192,19 @@ def _names_inputs(value: dict[str, Any]) -> bool:
     return any(key.lower() not in _SOURCE_KEYS or isinstance(value[key], dict) for key in value)
 
 
-def _feeds(value: Any, folder: Path) -> list[InputFeed]:
+def _parse_feeds(value: Any, folder: Path) -> list[InputFeed]:
     if isinstance(value, dict) and _names_inputs(value):
         sizes = {
-            name: _sizes(size) for name, size in value.items() if re.fullmatch(_SIZE, str(size))
+            name: _parse_size_range(size)
+            for name, size in value.items()
+            if re.fullmatch(_SIZE, str(size))
         }
         named = {
-            name: _named_source(item, folder) for name, item in value.items() if name not in sizes
+            name: _parse_named_source(entry, folder)
+            for name, entry in value.items()
+            if name not in sizes
         }
-        files = {name: _each_file(source) for name, source in named.items()}
+        files = {name: _source_per_file(source) for name, source in named.items()}
         counts = {len(sources) for sources in files.values()} | {1}
         if len(counts) > 2:
             raise ValueError(
@@ -201,16 +212,20 @@ def _feeds(value: Any, folder: Path) -> list[InputFeed]:
             )
         return [
             InputFeed(
-                named={name: of[turn % len(of)] for name, of in files.items()},
-                dimensions={name: own.high for name, own in sizes.items()},
-                sizes={name: own for name, own in sizes.items() if own.low < own.high},
+                named={name: choices[index % len(choices)] for name, choices in files.items()},
+                dimensions={name: size_range.high for name, size_range in sizes.items()},
+                sizes={
+                    name: size_range
+                    for name, size_range in sizes.items()
+                    if size_range.low < size_range.high
+                },
             )
-            for turn in range(max(counts))
+            for index in range(max(counts))
         ]
-    return [InputFeed(whole=source) for source in _each_file(_source(value, folder))]
+    return [InputFeed(whole=source) for source in _source_per_file(_parse_source(value, folder))]
 
 
-def _each_file(source: TensorSource) -> list[TensorSource]:
+def _source_per_file(source: TensorSource) -> list[TensorSource]:
     if not source.file or not Path(source.file).is_dir():
         return [source]
     suffixes = (*IMAGE_SUFFIXES, ".npy", ".npz")
@@ -224,21 +239,20 @@ def _each_file(source: TensorSource) -> list[TensorSource]:
     return [source.model_copy(update={"file": str(path)}) for path in files]
 
 
-def _cycle(value: Any, info: ValidationInfo) -> list[InputFeed]:
+def _parse_input_cycle(value: Any, info: ValidationInfo) -> list[InputFeed]:
     entries = value if isinstance(value, list) and not _is_shape(value) else [value]
-    feeds = [feed for entry in entries for feed in _feeds(entry, spec_folder(info))]
+    feeds = [feed for entry in entries for feed in _parse_feeds(entry, spec_folder(info))]
     if len(feeds) > MAX_FEEDS:
         raise ValueError(
             f"{len(feeds)} inputs are more than the limit of {MAX_FEEDS}. Use fewer inputs."
         )
     for feed in (feed for feed in feeds if feed.has_ranges):
-        if math.prod((r.high - r.low) // r.step + 1 for r in feed.ranges) < _LEAST_SIZES:
+        if math.prod((span.high - span.low) // span.step + 1 for span in feed.ranges) < _MIN_SHAPES:
             raise ValueError(
-                f"a range needs at least {_LEAST_SIZES} shapes. Widen the range, or list the "
-                "shapes."
+                f"a range needs at least {_MIN_SHAPES} shapes. Widen the range, or list the shapes."
             )
     return feeds
 
 
 # The feeds that successive inferences use, in a repeating cycle.
-InputCycle = Annotated[tuple[InputFeed, ...], BeforeValidator(_cycle)]
+InputCycle = Annotated[tuple[InputFeed, ...], BeforeValidator(_parse_input_cycle)]

@@ -24,7 +24,7 @@ from matrix.spec.flat_settings import FlatSettings, SettingChanges, flatten, val
 from matrix.spec.ineffective import refuse_ineffective_axes
 from matrix.spec.run_settings import RunSettings
 
-_STRUCTURE = ("matrix", "environments", *WHOLE_RUN_KEYS)
+_STRUCTURE_KEYS = ("matrix", "environments", *WHOLE_RUN_KEYS)
 
 
 @dataclass(frozen=True)
@@ -65,17 +65,17 @@ class Spec:
     def workload_environments(self) -> Iterator[Environment]:
         """Every environment, combined with the settings of every workload."""
         return (
-            self.environment_for_workload(e, name)
+            self.environment_for_workload(environment, name)
             for name in self.workloads
-            for e in self.environments
+            for environment in self.environments
         )
 
 
 def find_environment(environments: list[Environment], name: str) -> Environment:
     """Returns the environment with this name. Case is ignored if no name matches exactly."""
-    for spelling in (str, str.lower):
+    for normalize in (str, str.lower):
         for environment in environments:
-            if spelling(environment.name) == spelling(name):
+            if normalize(environment.name) == normalize(name):
                 return environment
     hint = suggest_or_list_choices(name, [environment.name for environment in environments])
     raise error_at(name, f"there is no environment '{name}'. {hint}")
@@ -99,7 +99,7 @@ def load_spec(path: Path, default_launcher: Callable[..., str]) -> Spec:
         raise MatrixError(f"{path} is a compose file. `matrix init {path}` writes a spec for it.")
     if path.name == "spec.yaml" and path.with_name("run.json").is_file():
         document = with_original_input_generator(document)
-    return parse_spec(document, _original_of(path), default_launcher)
+    return parse_spec(document, _original_spec_path(path), default_launcher)
 
 
 def with_original_input_generator(document: Any) -> Any:
@@ -109,7 +109,7 @@ def with_original_input_generator(document: Any) -> Any:
     return {**document, "input_generator": "1"}
 
 
-def _original_of(path: Path) -> Path:
+def _original_spec_path(path: Path) -> Path:
     """Returns the path of the original spec, if `path` is the copy in a run folder.
 
     The relative paths in the copy start from the folder of the original.
@@ -147,7 +147,7 @@ def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) 
     folder = path.absolute().parent
     structure: dict[str, Any] = {}
     keys: dict[str, str] = {}
-    for key in [key for key in document if key.lower() in _STRUCTURE]:
+    for key in [key for key in document if key.lower() in _STRUCTURE_KEYS]:
         if key.lower() in keys:
             raise error_at(key, f"'{key}' is given twice. Keep one.")
         keys[key.lower()] = located_string(key.lower(), getattr(key, "place", ""))
@@ -155,30 +155,39 @@ def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) 
     shared = {
         key: value
         for key, value in document.items()
-        if key.lower() not in _STRUCTURE and not key.startswith("x-")
+        if key.lower() not in _STRUCTURE_KEYS and not key.startswith("x-")
     }
-    top = flatten(shared, folder, _STRUCTURE)
+    top_level = flatten(shared, folder, _STRUCTURE_KEYS)
     run = {
         key: value
         for key, value in structure.items()
         if key in RunSettings.model_fields and value is not None
     }
-    named = _named(keys.get("environments", ""), structure.get("environments"), folder)
-    rows = combinations(keys.get("matrix", ""), structure.get("matrix"), folder, len(named))
-    environments = expand_environments(top, rows, named, folder, functools.cache(default_launcher))
-    baseline = _baseline(keys.get("baseline", ""), structure.get("baseline"), environments, folder)
+    named_entries = _named_entries(
+        keys.get("environments", ""), structure.get("environments"), folder
+    )
+    rows = combinations(keys.get("matrix", ""), structure.get("matrix"), folder, len(named_entries))
+    environments = expand_environments(
+        top_level, rows, named_entries, folder, functools.cache(default_launcher)
+    )
+    baseline = _find_baseline(
+        keys.get("baseline", ""), structure.get("baseline"), environments, folder
+    )
     if structure.get("models"):
-        workloads = _workloads(keys["models"], structure["models"], environments, folder)
+        workloads = _parse_workloads(keys["models"], structure["models"], environments, folder)
     else:
         _require_work(path, environments)
         workloads = {workload_name(baseline): {}}
     whole_run = validate_settings(RunSettings, run, run, folder)
     if whole_run.metric == "gpu_memory":
-        for other in (item for item in environments if not item.settings.uses_gpu):
+        for other in (
+            environment for environment in environments if not environment.settings.uses_gpu
+        ):
             advice = "Give that environment `device: cuda`, or choose another metric."
             raise error_at(run["metric"], f"metric: '{other.name}' uses no GPU. {advice}")
     if whole_run.metric == "energy" and any(
-        item.settings.program or item.settings.has_fresh_shapes for item in environments
+        environment.settings.program or environment.settings.has_fresh_shapes
+        for environment in environments
     ):
         raise error_at(run["metric"], "metric: energy needs a model with inputs that repeat.")
     models = filter(None, (environment.settings.model for environment in environments))
@@ -187,12 +196,15 @@ def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) 
     )
     spec = Spec(path, environments, baseline.name, workloads, whole_run, export)
     refuse_ineffective_axes(
-        [spec.environment_for_workload(item, next(iter(workloads))) for item in environments]
+        [
+            spec.environment_for_workload(environment, next(iter(workloads)))
+            for environment in environments
+        ]
     )
     return spec
 
 
-def _named(where: str, entries: Any, folder: Path) -> dict[str, SettingChanges]:
+def _named_entries(where: str, entries: Any, folder: Path) -> dict[str, SettingChanges]:
     if not entries:
         return {"": []}
     if not isinstance(entries, dict):
@@ -200,12 +212,12 @@ def _named(where: str, entries: Any, folder: Path) -> dict[str, SettingChanges]:
     return {str(name): flatten_entry(name, settings, folder) for name, settings in entries.items()}
 
 
-def _baseline(
-    where: str, wanted: Any, environments: list[Environment], folder: Path
+def _find_baseline(
+    where: str, selector: Any, environments: list[Environment], folder: Path
 ) -> Environment:
-    if isinstance(wanted, str):
-        return find_environment(environments, wanted)
-    settings = flatten_entry(where, wanted, folder)
+    if isinstance(selector, str):
+        return find_environment(environments, selector)
+    settings = flatten_entry(where, selector, folder)
     for environment in environments:
         if matches(environment.leaves, settings):
             return environment
@@ -216,8 +228,8 @@ def _baseline(
 def _require_work(path: Path, environments: list[Environment]) -> None:
     for environment in environments:
         settings = environment.settings
-        own = settings.command or settings.program
-        if not (settings.model or own or all(settings.streams) or all(settings.replicas)):
+        user_code = settings.command or settings.program
+        if not (settings.model or user_code or all(settings.streams) or all(settings.replicas)):
             raise MatrixError(
                 f"{path}:1: model: '{environment.name}' has nothing to run. "
                 "Add 'model: FILE.onnx', or 'program: python app.py'."
@@ -234,32 +246,32 @@ def model_name(model: str) -> str:
 def workload_name(environment: Environment) -> str:
     settings = environment.settings
     model = settings.model or settings.streams[0] or settings.replicas[0]
-    own = settings.program.name if settings.program else "command"
-    return model_name(model) if model else own
+    fallback = settings.program.name if settings.program else "command"
+    return model_name(model) if model else fallback
 
 
-def _workloads(
+def _parse_workloads(
     where: str, models: Any, environments: list[Environment], folder: Path
 ) -> dict[str, FlatSettings]:
     for environment in environments:
         if environment.settings.model:
             raise error_at_key(environment.leaves, "model", "use model or models, not both.")
-    listed = models if isinstance(models, list) else [models]
-    entries = models.items() if isinstance(models, dict) else [("", item) for item in listed]
+    model_list = models if isinstance(models, list) else [models]
+    entries = models.items() if isinstance(models, dict) else [("", entry) for entry in model_list]
     workloads: dict[str, FlatSettings] = {}
-    for key, item in entries:
-        model = located_string("model", getattr(item, "place", getattr(where, "place", "")))
-        leaves = dict(
-            flatten_entry(where, item if isinstance(item, dict) else {model: item}, folder)
+    for key, entry in entries:
+        model = located_string("model", getattr(entry, "place", getattr(where, "place", "")))
+        flat_settings = dict(
+            flatten_entry(where, entry if isinstance(entry, dict) else {model: entry}, folder)
         )
-        if not leaves.get("model") or leaves.keys() - {"model", "inputs"}:
+        if not flat_settings.get("model") or flat_settings.keys() - {"model", "inputs"}:
             raise error_at(key or where, "models: each entry takes a model and, if needed, inputs.")
-        checked = environments[0].with_changes("", leaves)
+        checked = environments[0].with_changes("", flat_settings)
         name = str(key) or workload_name(checked)
         if name in workloads:
             raise error_at(
                 where,
                 f"models: two are called '{name}'. Give each model a name: {{a: ..., b: ...}}.",
             )
-        workloads[name] = leaves
+        workloads[name] = flat_settings
     return workloads

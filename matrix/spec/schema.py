@@ -34,15 +34,16 @@ def _annotations(annotation: Any) -> Iterator[Any]:
         yield from _annotations(argument)
 
 
-def _scalar(name: str, field: FieldInfo) -> Schema:
+def _scalar_schema(name: str, field: FieldInfo) -> Schema:
     parts = [*field.metadata, *_annotations(field.annotation)]
     if any(getattr(part, "__origin__", None) is tuple for part in parts):
         return {}
     for part in parts:
-        is_check = isinstance(part, AfterValidator) and inspect.isfunction(part.func)
-        if is_check and (words := inspect.getclosurevars(part.func).nonlocals.get("words")):
+        is_validator = isinstance(part, AfterValidator) and inspect.isfunction(part.func)
+        if is_validator and (words := inspect.getclosurevars(part.func).nonlocals.get("words")):
             any_case = "|".join(
-                re.sub("[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", w) for w in words
+                re.sub("[a-z]", lambda match: f"[{match[0]}{match[0].upper()}]", word)
+                for word in words
             )
             return {
                 "anyOf": [
@@ -58,36 +59,36 @@ def _scalar(name: str, field: FieldInfo) -> Schema:
     )
 
 
-def _keys(model: type[BaseModel]) -> Schema:
+def _property_schemas(model: type[BaseModel]) -> Schema:
     keys = {}
     for name, field in model.model_fields.items():
         key = field.alias or name
         kind = nested_keys(model)[key]
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            schema = _mapping(field.annotation)
+            schema = _mapping_schema(field.annotation)
         elif kind is None:
-            schema = _scalar(key, field)
+            schema = _scalar_schema(key, field)
         elif kind is dict:
             schema = {"type": ["object", "array", "string", "null"]}
         else:
-            schema = _mapping(kind) | {"type": ["object", "array", *_SCALAR]}
+            schema = _mapping_schema(kind) | {"type": ["object", "array", *_SCALAR]}
         keys[key] = schema | {"description": setting_info(field).description}
     return keys
 
 
-def _mapping(model: type[BaseModel]) -> Schema:
-    with_parts = "|".join(key for key, kind in nested_keys(model).items() if kind)
-    dotted: Schema = {rf"^({with_parts})\.": {}} if with_parts else {}
+def _mapping_schema(model: type[BaseModel]) -> Schema:
+    nested_names = "|".join(key for key, kind in nested_keys(model).items() if kind)
+    dotted: Schema = {rf"^({nested_names})\.": {}} if nested_names else {}
     return {
         "type": ["object", "null"],
-        "properties": _keys(model),
+        "properties": _property_schemas(model),
         "patternProperties": {**dotted, "^<<$": {}},
         "additionalProperties": False,
     }
 
 
 def spec_schema() -> Schema:
-    environment = _mapping(Settings)
+    environment = _mapping_schema(Settings)
     environment["properties"] |= {
         key: {"type": ["array", *_SCALAR], "description": kind.description}
         for key, kind in DEPLOYMENTS.items()
@@ -96,7 +97,10 @@ def spec_schema() -> Schema:
         key: {"$ref": f"#/definitions/environment/properties/{key}"}
         for key in environment["properties"]
     }
-    axes = {key: {"anyOf": [{"type": "array", "items": one}, one]} for key, one in settings.items()}
+    axes = {
+        key: {"anyOf": [{"type": "array", "items": schema}, schema]}
+        for key, schema in settings.items()
+    }
     rules = {"anyOf": [{"type": "array", "items": _ENVIRONMENT}, _ENVIRONMENT]}
     structure = {
         "matrix": environment
@@ -120,7 +124,7 @@ def spec_schema() -> Schema:
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "matrix spec",
         "type": "object",
-        "properties": {**settings, **_keys(RunSettings), **structure},
+        "properties": {**settings, **_property_schemas(RunSettings), **structure},
         "patternProperties": {**environment["patternProperties"], "^x-": {}},
         "additionalProperties": False,
         "definitions": {"environment": environment},

@@ -76,7 +76,7 @@ NpmVersion = Annotated[
 Positive = Annotated[int, Field(gt=0)]
 
 
-def _lanes(value: Any) -> Any:
+def _parse_stream_models(value: Any) -> Any:
     """Parses `streams` or `replicas` into a model for each.
 
     A count such as `2` gives None twice, and None means the environment's `model`.
@@ -87,24 +87,24 @@ def _lanes(value: Any) -> Any:
     return value if isinstance(value, list) else [None] * count
 
 
-def _joined(value: Any) -> Any:
+def _join_with_commas(value: Any) -> Any:
     return ",".join(map(str, value)) if isinstance(value, list) else value
 
 
-def _gpu_ids(value: Any) -> Any:
+def _parse_gpus(value: Any) -> Any:
     """Parses `gpus`. A list holds ids, so `[1]` is the second GPU, while `1` is a count."""
     if isinstance(value, list):
-        return f"device={_joined(value)}"
+        return f"device={_join_with_commas(value)}"
     return str(value).lower() if str(value).lower() in ("all", GPUS_FROM_IMAGE) else value
 
 
 Gpus = Annotated[
     str,
-    BeforeValidator(_gpu_ids),
+    BeforeValidator(_parse_gpus),
     matching_pattern(r"[\w./=:,-]+", "all, a count or a list of ids"),
 ]
-StreamModels = Annotated[tuple[ModelReference | None, ...], BeforeValidator(_lanes)]
-Joined = BeforeValidator(_joined)
+StreamModels = Annotated[tuple[ModelReference | None, ...], BeforeValidator(_parse_stream_models)]
+Joined = BeforeValidator(_join_with_commas)
 
 
 class Settings(StrictModel):
@@ -304,7 +304,7 @@ class Settings(StrictModel):
             SettingTrait.LIMIT,
             docker_flag="--gpus",
             affected_facts="gpu",
-            default="For a CUDA or TensorRT `device`, the GPUs in `NVIDIA_VISIBLE_DEVICES`, or `all`",
+            default="For CUDA or TensorRT, the GPUs in `NVIDIA_VISIBLE_DEVICES`, or `all`",
         ),
     ] = None
     gpu_driver: Annotated[
@@ -690,9 +690,9 @@ class Settings(StrictModel):
 
     def release_of(self, runtime: str) -> Any:
         """Returns a runtime's version setting, or its defaults if the setting is not given."""
-        kind = parts_class(Settings.model_fields[runtime])
-        assert kind
-        return getattr(self, runtime) or kind()
+        config_class = parts_class(Settings.model_fields[runtime])
+        assert config_class
+        return getattr(self, runtime) or config_class()
 
     @property
     def onnxruntime_release(self) -> OnnxRuntimeConfig:
@@ -720,19 +720,23 @@ class Settings(StrictModel):
         """Whether the user's code runs in the worker, where it may import any installed package."""
         has_function = any(split_model_reference(model)[1] for model in self.models)
         return has_function or any(
-            getattr(self, n) for n in SETTINGS.having(SettingTrait.RUNS_USER_CODE)
+            getattr(self, name) for name in SETTINGS.having(SettingTrait.RUNS_USER_CODE)
         )
 
     @property
     def python_command(self) -> tuple[str, ...]:
         """The words of `interpreter` up to and including the Python, without Python's flags."""
-        pythons = [n for n, word in enumerate(self.interpreter) if PYTHON.search(word)]
-        return self.interpreter[: pythons[-1] + 1] if pythons else self.interpreter
+        python_positions = [
+            index for index, word in enumerate(self.interpreter) if PYTHON.search(word)
+        ]
+        return (
+            self.interpreter[: python_positions[-1] + 1] if python_positions else self.interpreter
+        )
 
     @property
     def python_flags(self) -> tuple[str, ...]:
-        own = self.program.line.flags if self.program else ()
-        return (*self.interpreter[len(self.python_command) :], *own)
+        program_flags = self.program.line.flags if self.program else ()
+        return (*self.interpreter[len(self.python_command) :], *program_flags)
 
     @property
     def uses_user_image(self) -> bool:

@@ -86,7 +86,7 @@ class SettingInfo:
 
 
 def setting_info(field: FieldInfo) -> SettingInfo:
-    return next(item for item in field.metadata if isinstance(item, SettingInfo))
+    return next(entry for entry in field.metadata if isinstance(entry, SettingInfo))
 
 
 def parts_class(field: FieldInfo) -> type[CompoundSetting] | None:
@@ -95,44 +95,44 @@ def parts_class(field: FieldInfo) -> type[CompoundSetting] | None:
     return next((kind for kind in kinds if issubclass(kind, CompoundSetting)), None)
 
 
-def _walk(model: type[BaseModel], prefix: str) -> Iterator[tuple[str, SettingInfo]]:
+def _walk_settings(model: type[BaseModel], prefix: str) -> Iterator[tuple[str, SettingInfo]]:
     for name, field in model.model_fields.items():
-        leaf = prefix + (field.alias or name)
-        yield leaf, setting_info(field)
+        key = prefix + (field.alias or name)
+        yield key, setting_info(field)
         if parts := parts_class(field):
-            yield from _walk(parts, f"{leaf}.")
+            yield from _walk_settings(parts, f"{key}.")
 
 
 class SettingRegistry:
     """Looks up the settings of a Pydantic model, and their parts, by dotted key or by trait."""
 
     def __init__(self, model: type[BaseModel]) -> None:
-        self.all = dict(_walk(model, ""))
+        self.all = dict(_walk_settings(model, ""))
         self.having = functools.cache(self._having)
 
     def _having(self, trait: SettingTrait) -> tuple[str, ...]:
-        return tuple(name for name, declared in self.all.items() if trait in declared.traits)
+        return tuple(name for name, info in self.all.items() if trait in info.traits)
 
-    def has_trait(self, leaf: str, trait: SettingTrait) -> bool:
+    def has_trait(self, key: str, trait: SettingTrait) -> bool:
         """Returns whether a key, or the setting that the key belongs to, has the trait."""
-        return any(leaf == name or leaf.startswith(f"{name}.") for name in self.having(trait))
+        return any(key == name or key.startswith(f"{name}.") for name in self.having(trait))
 
-    def traits_of(self, leaf: str) -> SettingTrait:
+    def traits_of(self, key: str) -> SettingTrait:
         """Returns the traits of a key, with those of the setting that the key belongs to."""
         traits = SettingTrait.NONE
-        for name, declared in self.all.items():
-            if leaf == name or leaf.startswith(f"{name}."):
-                traits |= declared.traits
+        for name, info in self.all.items():
+            if key == name or key.startswith(f"{name}."):
+                traits |= info.traits
         return traits
 
-    def info(self, leaf: str) -> SettingInfo:
+    def info(self, key: str) -> SettingInfo:
         """Returns the declaration of exactly this key. A mapping's entry has an empty one."""
-        return self.all.get(leaf, SettingInfo(""))
+        return self.all.get(key, SettingInfo(""))
 
-    def readback_key_of(self, leaf: str) -> str | None:
+    def readback_key_of(self, key: str) -> str | None:
         """Returns the key of the read-back value for a setting's key, if there is one."""
-        if leaf in self.all:
-            return self.all[leaf].readback_key
-        setting, _, entry = leaf.partition(".")
+        if key in self.all:
+            return self.all[key].readback_key
+        setting, _, entry = key.partition(".")
         prefix = self.info(setting).readback_key
         return f"{prefix}.{entry}" if prefix and ":" not in entry else None

@@ -27,25 +27,26 @@ _SIZES = {"b": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _DURATIONS = {"ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 
 
-def _quantity(units: dict[str, float], example: str) -> Callable[[Any], float]:
+def _quantity_parser(units: dict[str, float], example: str) -> Callable[[Any], float]:
     def parse(value: Any) -> float:
-        found = re.fullmatch(r"(\d{1,12}\.?\d*|\.\d+)\s*([a-z%]+)", str(value).strip().lower())
-        if not found or found[2] not in units or float(found[1]) <= 0:
+        match = re.fullmatch(r"(\d{1,12}\.?\d*|\.\d+)\s*([a-z%]+)", str(value).strip().lower())
+        if not match or match[2] not in units or float(match[1]) <= 0:
             raise ValueError(f"'{value}' needs a positive number and a unit, such as {example}.")
-        return float(found[1]) * units[found[2]]
+        return float(match[1]) * units[match[2]]
 
     return parse
 
 
-_size = _quantity(
-    {unit + tail: size for unit, size in _SIZES.items() for tail in ("", "b", "i", "ib")}, "512m"
+_parse_size = _quantity_parser(
+    {unit + suffix: size for unit, size in _SIZES.items() for suffix in ("", "b", "i", "ib")},
+    "512m",
 )
-parse_duration = _quantity(_DURATIONS, "90s")
-parse_percent = _quantity({"%": 0.01}, "3%")
+parse_duration = _quantity_parser(_DURATIONS, "90s")
+parse_percent = _quantity_parser({"%": 0.01}, "3%")
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Percent = Annotated[float, BeforeValidator(parse_percent)]
-Size = Annotated[int, BeforeValidator(lambda value: int(_size(value)))]
-Rate = Annotated[float, BeforeValidator(_quantity({"fps": 1, "hz": 1}, "30fps"))]
+Size = Annotated[int, BeforeValidator(lambda value: int(_parse_size(value)))]
+Rate = Annotated[float, BeforeValidator(_quantity_parser({"fps": 1, "hz": 1}, "30fps"))]
 
 
 def one_of(*words: str) -> AfterValidator:
@@ -78,32 +79,32 @@ def matching_pattern(pattern: str, expected: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _listed(value: Any) -> Any:
+def _split_list(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
-def _unprefixed(value: str) -> str:
+def _strip_version_prefix(value: str) -> str:
     return re.sub(r"^(==|[vV])(?=\d)", "", value).lower()
 
 
-def _dotted(architecture: str) -> str:
+def _dotted_architecture(architecture: str) -> str:
     """Converts nvcc's `sm_86` and CMake's `86` to `8.6`."""
     return re.sub(r"^(?:sm_)?(\d+)(\d)$", r"\1.\2", architecture.lower())
 
 
-def _splittable(url: str) -> str:
+def _check_url(url: str) -> str:
     urllib.parse.urlsplit(url)
     return url
 
 
-def _not_a_file(name: str) -> str:
+def _check_not_a_file(name: str) -> str:
     # apt accepts NAME/RELEASE, so a slash alone does not make a name a path.
     if "=" not in name and looks_like_file_name(name.rpartition("/")[2]):
         raise ValueError(f"'{name}' looks like a file. List the packages by name.")
     return name
 
 
-def _hashed(line: str) -> str:
+def _check_hashed_release(line: str) -> str:
     release, *hashes = line.split(HASH_OPTION)
     with contextlib.suppress(InvalidRequirement):
         if Requirement(release) and hashes and all(re.fullmatch(r"\w+:\w+", h) for h in hashes):
@@ -111,24 +112,26 @@ def _hashed(line: str) -> str:
     raise ValueError("each line must be as in 'numpy==1.26.4 --hash=sha256:...'.")
 
 
-AsList = BeforeValidator(_listed)
+AsList = BeforeValidator(_split_list)
 Version = Annotated[
     str,
-    AfterValidator(_unprefixed),
+    AfterValidator(_strip_version_prefix),
     matching_pattern(rf"latest|{_PEP_440}", "a version such as 1.21.0"),
 ]
 Release = Annotated[str, matching_pattern(r"\d{1,6}(\.\d{1,6}){0,3}", "a version such as 12.4")]
 Architecture = Annotated[
-    str, AfterValidator(_dotted), matching_pattern(r"\d\d?\.\d", "a compute capability such as 8.6")
+    str,
+    AfterValidator(_dotted_architecture),
+    matching_pattern(r"\d\d?\.\d", "a compute capability such as 8.6"),
 ]
 ImageName = Annotated[str, matching_pattern(r"\w[\w./:@-]*", "an image name such as debian:12")]
 Url = Annotated[
-    str, matching_pattern(r"[a-z+]+://[^\s'\"\\]+", "a URL"), AfterValidator(_splittable)
+    str, matching_pattern(r"[a-z+]+://[^\s'\"\\]+", "a URL"), AfterValidator(_check_url)
 ]
 Word = Annotated[
     str, matching_pattern(r"\w[\w.+:=~/-]*", "a name made of letters, digits and .+:=~/-")
 ]
-DebianPackage = Annotated[Word, AfterValidator(_not_a_file)]
+DebianPackage = Annotated[Word, AfterValidator(_check_not_a_file)]
 PipOption = Annotated[
     str,
     matching_pattern(
@@ -136,7 +139,7 @@ PipOption = Annotated[
         "--pre, --no-index, --no-binary=NAME or --only-binary=NAME",
     ),
 ]
-HashedRelease = Annotated[str, AfterValidator(_hashed)]
+HashedRelease = Annotated[str, AfterValidator(_check_hashed_release)]
 SingleLine = Annotated[str, matching_pattern(r"[^\x00-\x1f]*", "a single line of text")]
 
 
@@ -150,10 +153,10 @@ def existing_path(value: str, folder: Path) -> str:
     path = resolve_path(value, folder)
     # Unlike Path's methods, these calls do not raise for an overlong name or an unreadable folder.
     if not os.path.exists(path):
-        beside = glob.glob(f"*{glob.escape(path.suffix)}", root_dir=path.parent)
+        siblings = glob.glob(f"*{glob.escape(path.suffix)}", root_dir=path.parent)
         hint = (
-            suggest_or_list_choices(path.name, sorted(beside))
-            if beside
+            suggest_or_list_choices(path.name, sorted(siblings))
+            if siblings
             else "Paths are relative to the spec."
         )
         raise ValueError(f"{path} does not exist. {hint}")
@@ -165,11 +168,11 @@ def spec_folder(info: ValidationInfo) -> Path:
     return Path(info.context["folder"])
 
 
-def _existing(value: str, info: ValidationInfo) -> str:
+def _existing_spec_path(value: str, info: ValidationInfo) -> str:
     return existing_path(value, spec_folder(info))
 
 
-def _model(value: str, info: ValidationInfo) -> str:
+def _parse_model_reference(value: str, info: ValidationInfo) -> str:
     scheme, _, rest = value.partition(":")
     if scheme.lower() == "builtin":
         if rest.lower() not in BUILTIN_MODELS:
@@ -182,29 +185,31 @@ def _model(value: str, info: ValidationInfo) -> str:
             raise ValueError(f"'{value}' must be hf:OWNER/REPO/FILE.")
         return f"hf:{rest}"
     file, function = split_model_reference(value)
-    slip = None if function else re.fullmatch(r"(.+?)(?:\.py)?:+(\w+)(?:\(\))?", value)
-    if slip and os.path.isfile(spec_folder(info) / f"{slip[1]}.py"):
-        raise ValueError(f"a function is named as FILE.py:FUNCTION. Write {slip[1]}.py:{slip[2]}.")
-    return _existing(file, info) + (f":{function}" if function else "")
+    mistyped = None if function else re.fullmatch(r"(.+?)(?:\.py)?:+(\w+)(?:\(\))?", value)
+    if mistyped and os.path.isfile(spec_folder(info) / f"{mistyped[1]}.py"):
+        raise ValueError(
+            f"a function is named as FILE.py:FUNCTION. Write {mistyped[1]}.py:{mistyped[2]}."
+        )
+    return _existing_spec_path(file, info) + (f":{function}" if function else "")
 
 
-def _step(value: str, info: ValidationInfo) -> str:
+def _parse_step(value: str, info: ValidationInfo) -> str:
     file, _, function = value.rpartition(":")
     if not file:
         return value.lower()
     if not function.isidentifier():
         raise ValueError(f"'{value}' must be FILE.py:FUNCTION.")
-    return f"{_existing(file, info)}:{function}"
+    return f"{_existing_spec_path(file, info)}:{function}"
 
 
-def _library(value: str, info: ValidationInfo) -> str:
+def _parse_library(value: str, info: ValidationInfo) -> str:
     """Parses an entry of `custom_ops`.
 
     An absolute path or a MODULE:FUNCTION is not checked, because it may exist only inside the
     environment.
     """
-    is_there = value.startswith("/") or re.fullmatch(r"[\w.]{2,}:\w+", value)
-    return value if is_there else _existing(value, info)
+    is_in_environment = value.startswith("/") or re.fullmatch(r"[\w.]{2,}:\w+", value)
+    return value if is_in_environment else _existing_spec_path(value, info)
 
 
 def host_program(name: str, folder: Path) -> str:
@@ -220,10 +225,10 @@ def host_program(name: str, folder: Path) -> str:
     return existing_path(name, folder) if is_path else shutil.which(name) or name
 
 
-ExistingPath = Annotated[str, AfterValidator(_existing)]
-ModelReference = Annotated[str, AfterValidator(_model)]
-LibraryPath = Annotated[str, AfterValidator(_library)]
-StepReference = Annotated[str, AfterValidator(_step)]
+ExistingPath = Annotated[str, AfterValidator(_existing_spec_path)]
+ModelReference = Annotated[str, AfterValidator(_parse_model_reference)]
+LibraryPath = Annotated[str, AfterValidator(_parse_library)]
+StepReference = Annotated[str, AfterValidator(_parse_step)]
 
 Identifier = Annotated[
     str, matching_pattern(r"[A-Za-z_][\w.-]*", "a name made of letters, digits and _")

@@ -28,7 +28,7 @@ PREPROCESSORS = ("yolo", "letterbox", "resize")
 POSTPROCESSORS = ("yolo",)
 
 
-def _one_group(pattern: str) -> str:
+def _check_one_group(pattern: str) -> str:
     try:
         groups = re.compile(pattern).groups
     except re.error as error:
@@ -62,7 +62,7 @@ class CommandConfig(CompoundSetting):
         SettingInfo("The files and folders that the command needs.", files="script"),
     ] = ()
     time: Annotated[
-        Annotated[str, AfterValidator(_one_group)] | None,
+        Annotated[str, AfterValidator(_check_one_group)] | None,
         SettingInfo(
             "A regular expression with one group that captures the time that the command prints.",
             default="The whole run is timed",
@@ -75,7 +75,7 @@ class CommandConfig(CompoundSetting):
     allow_network: AllowNetwork = False
 
     @model_validator(mode="after")
-    def _runs_something(self) -> Self:
+    def _check_not_empty(self) -> Self:
         if not "".join(self.run).strip():
             raise ValueError("is empty. Name the program to run.")
         return self
@@ -102,9 +102,9 @@ def parse_python_command_line(words: tuple[str, ...]) -> PythonCommandLine:
     flags, rest = [], list(words[1:])
     while rest and rest[0].startswith("-"):
         flag = rest.pop(0)
-        if found := re.fullmatch(r"-([a-bd-ln-zA-VY-Z]*)m(.*)", flag):
-            flags += [f"-{found[1]}"] if found[1] else []
-            if rest := [found[2], *rest] if found[2] else rest:
+        if match := re.fullmatch(r"-([a-bd-ln-zA-VY-Z]*)m(.*)", flag):
+            flags += [f"-{match[1]}"] if match[1] else []
+            if rest := [match[2], *rest] if match[2] else rest:
                 return PythonCommandLine(tuple(flags), rest[0], True, tuple(rest[1:]))
         elif re.fullmatch(r"-|-[a-zA-VY-Z]*c.*", flag):
             raise ValueError("the code must be in a file. Save the code, and run 'python FILE.py'.")
@@ -114,7 +114,7 @@ def parse_python_command_line(words: tuple[str, ...]) -> PythonCommandLine:
     return PythonCommandLine(tuple(flags), rest[0], False, tuple(rest[1:]))
 
 
-def _words(value: Any) -> Any:
+def _split_command_line(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
@@ -122,14 +122,17 @@ def _words(value: Any) -> Any:
         words = shlex.split(value.replace("\\", "/") if os.name == "nt" else value)
     except ValueError as error:
         raise ValueError("has a quote that is never closed.") from error
-    if shell := next((word for word in words if re.fullmatch(r"[|&;<>]+|2>\S*", word)), None):
+    if shell_operator := next(
+        (word for word in words if re.fullmatch(r"[|&;<>]+|2>\S*", word)), None
+    ):
         raise ValueError(
-            f"no shell runs the program, so the line cannot have '{shell}'. Remove that part."
+            f"no shell runs the program, so the line cannot have '{shell_operator}'. Remove "
+            "that part."
         )
     return words
 
 
-def _is_python(words: tuple[str, ...]) -> tuple[str, ...]:
+def _check_python_command_line(words: tuple[str, ...]) -> tuple[str, ...]:
     parse_python_command_line(words)
     return words
 
@@ -138,8 +141,8 @@ class ProgramConfig(CompoundSetting):
     head = "run"
     run: Annotated[
         tuple[str, ...],
-        BeforeValidator(_words),
-        AfterValidator(_is_python),
+        BeforeValidator(_split_command_line),
+        AfterValidator(_check_python_command_line),
         SettingInfo("A Python command line, or a list of its words."),
     ]
     folder: Annotated[
@@ -201,11 +204,15 @@ class StagesConfig(CompoundSetting):
         return {stage: step for stage, step in steps.items() if step}
 
     @model_validator(mode="after")
-    def _known_steps(self) -> Self:
-        for step, known in ((self.preprocess, PREPROCESSORS), (self.postprocess, POSTPROCESSORS)):
-            if step and ":" not in step and step not in known:
+    def _check_steps(self) -> Self:
+        for step, builtin_steps in (
+            (self.preprocess, PREPROCESSORS),
+            (self.postprocess, POSTPROCESSORS),
+        ):
+            if step and ":" not in step and step not in builtin_steps:
                 raise ValueError(
-                    f"'{step}' is not FILE.py:FUNCTION. {suggest_or_list_choices(step, known)}"
+                    f"'{step}' is not FILE.py:FUNCTION. "
+                    f"{suggest_or_list_choices(step, builtin_steps)}"
                 )
         return self
 
@@ -247,7 +254,7 @@ class PrecisionConfig(CompoundSetting):
         return f"int8 {method}" if self.type == "int8" else self.type
 
     @model_validator(mode="after")
-    def _calibrated_if_static(self) -> Self:
+    def _check_calibration(self) -> Self:
         if self.type == "int8" and self.method == "static" and not self.calibration:
             raise ValueError("static needs typical inputs. Add 'calibration: FOLDER'.")
         if self.type == "int8" and self.method == "dynamic" and self.calibration:

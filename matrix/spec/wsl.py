@@ -18,7 +18,7 @@ def is_inside_wsl() -> bool:
     return bool(shutil.which("wslpath"))
 
 
-def _into_wsl(words: list[str]) -> tuple[str, tuple[str, ...]]:
+def _parse_wsl_arguments(words: list[str]) -> tuple[str, tuple[str, ...]]:
     name = ""
     while words and words[0].startswith("-"):
         option = words.pop(0)
@@ -36,7 +36,7 @@ def with_wsl_machine(settings: Settings, installs_packages: bool) -> Settings:
     """
     program, *rest = settings.interpreter
     if _WSL.search(program):
-        machine, interpreter = _into_wsl(rest)
+        machine, interpreter = _parse_wsl_arguments(rest)
         return settings.model_copy(update={"machine": machine, "interpreter": interpreter})
     if program.lower().endswith(".exe") and is_inside_wsl():
         if installs_packages:

@@ -48,5 +48,7 @@ def read_deployment(key: str, value: Any, folder: Path) -> Deployment:
 def setting_for_docker_term(word: str) -> str | None:
     """Returns the setting that corresponds to a Compose key or a `docker run` flag, if any."""
     terms = (*compose.COMPOSE_KEYS.items(), *docker_run.FLAGS.items())
-    spelt = word.lower().replace("_", "-").lstrip("-")
-    return next((name for name, term in terms if term.replace("_", "-").lstrip("-") == spelt), None)
+    normalized = word.lower().replace("_", "-").lstrip("-")
+    return next(
+        (name for name, term in terms if term.replace("_", "-").lstrip("-") == normalized), None
+    )

@@ -18,7 +18,7 @@ from matrix.spec.container_settings import TMPFS, VOLUME, is_privileged
 from matrix.spec.document import LocatedString
 from matrix.spec.values import PYTHON
 
-_USUAL_PERIOD = 100_000
+_DEFAULT_CPU_PERIOD = 100_000
 _NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 
 
@@ -53,49 +53,51 @@ class Deployment:
 
     @property
     def notes(self) -> list[str]:
-        listed = ", ".join(dict.fromkeys(self.left_out))
-        return [f"Left out of {self.title}: {listed}."] if listed else []
+        joined = ", ".join(dict.fromkeys(self.left_out))
+        return [f"Left out of {self.title}: {joined}."] if joined else []
 
-    def original_key(self, leaf: str) -> str:
+    def original_key(self, key: str) -> str:
         """Returns the deployment's own name for the setting of a key."""
-        setting = leaf.partition(".")[0]
-        return self.terms.get(leaf) or self.terms.get(setting, setting)
+        setting = key.partition(".")[0]
+        return self.terms.get(key) or self.terms.get(setting, setting)
 
     def path(self, path: str | Path) -> str:
         """Returns a path as a spec writes it: relative if it is inside the spec's folder."""
-        whole = Path(os.path.normpath(self.folder / path))
-        is_within = whole.is_relative_to(self.folder)
+        absolute = Path(os.path.normpath(self.folder / path))
+        is_within = absolute.is_relative_to(self.folder)
         return (
-            f"./{whole.relative_to(self.folder).as_posix()}".removesuffix("/.")
+            f"./{absolute.relative_to(self.folder).as_posix()}".removesuffix("/.")
             if is_within
-            else str(whole)
+            else str(absolute)
         )
 
-    def set(self, leaf: str, value: Any, term: str | None = None) -> None:
+    def set(self, key: str, value: Any, term: str | None = None) -> None:
         """Sets a key, unless the value is None, zero or empty, which means Docker's default."""
         if value:
-            self.leaves[leaf] = list(map(str, value)) if isinstance(value, list) else str(value)
-            self.terms |= {leaf: term} if term else {}
+            self.leaves[key] = list(map(str, value)) if isinstance(value, list) else str(value)
+            self.terms |= {key: term} if term else {}
 
-    def set_size(self, leaf: str, size: int | str | None, term: str | None = None) -> None:
+    def set_size(self, key: str, size: int | str | None, term: str | None = None) -> None:
         """Sets a size. A number without a unit is in bytes."""
         if not re.fullmatch(r"\d{1,20}(\.\d+)?|0+\.?0* ?[a-zA-Z]+", str(size)):
-            self.set(leaf, size, term)
+            self.set(key, size, term)
         elif count := int(re.split(r"\D", str(size))[0]):
             power = next(power for power in (3, 2, 1, 0) if count % 1024**power == 0)
-            self.set(leaf, f"{count // 1024**power}{'bkmg'[power]}", term)
+            self.set(key, f"{count // 1024**power}{'bkmg'[power]}", term)
 
     def set_cpu_quota(self, quota: int | None, period: int | None, term: str) -> None:
         if quota and quota > 0:
-            self.set("cpus", f"{quota / (period or _USUAL_PERIOD):g}", term)
-            if period not in (None, 0, _USUAL_PERIOD):
+            self.set("cpus", f"{quota / (period or _DEFAULT_CPU_PERIOD):g}", term)
+            if period not in (None, 0, _DEFAULT_CPU_PERIOD):
                 self.left_out.append("the quota's period")
 
     def set_variable(self, name: str, value: str) -> None:
         secrets.register_variable_secrets(name, value)
         if _NAME.fullmatch(name):
             self.leaves[f"env.{name}"] = value
-            self._list_unset([own for own in self.leaves.get("unset", ()) if own != name])
+            self._set_unset_names(
+                [other for other in self.leaves.get("unset", ()) if other != name]
+            )
         else:
             self.left_out.append("a variable with an invalid name")
 
@@ -103,9 +105,9 @@ class Deployment:
         """Unsets a variable, as Docker does for a name with no value, even if the image sets it."""
         if _NAME.fullmatch(name):
             self.leaves.pop(f"env.{name}", None)
-            self._list_unset([*self.leaves.get("unset", ()), name])
+            self._set_unset_names([*self.leaves.get("unset", ()), name])
 
-    def _list_unset(self, names: list[str]) -> None:
+    def _set_unset_names(self, names: list[str]) -> None:
         self.leaves.pop("unset", None)
         self.set("unset", sorted(set(names)), f"{self.original_key('env')} {', '.join(names)}")
 
@@ -149,24 +151,24 @@ class Deployment:
         A writable host folder that is empty or missing is only for results, and becomes a tmpfs.
         """
         target = posixpath.normpath(target)
-        leaf = f"mounts.{target}"
-        is_of_the_host = kind == "bind" and is_privileged(posixpath.normpath(source))
-        if is_of_the_host or f"{target}/".startswith("/dev/"):
+        key = f"mounts.{target}"
+        exposes_host = kind == "bind" and is_privileged(posixpath.normpath(source))
+        if exposes_host or f"{target}/".startswith("/dev/"):
             self.left_out.append(f"the mount of {source or target}")
         elif kind == "bind":
             path = Path(source)
             is_empty = not path.exists() or (path.is_dir() and not any(path.glob("*")))
-            self.set(leaf, TMPFS if is_empty and not is_read_only else self.path(source))
+            self.set(key, TMPFS if is_empty and not is_read_only else self.path(source))
         elif kind == "volume":
-            inner = posixpath.normpath(f"{source}/{subpath}") if source else ""
-            if inner.partition("/")[0] != source:
+            volume_path = posixpath.normpath(f"{source}/{subpath}") if source else ""
+            if volume_path.partition("/")[0] != source:
                 raise MatrixError(f"the subpath {subpath} leads out of the volume {source}.")
-            self.set(leaf, f"{VOLUME}{inner}")
+            self.set(key, f"{VOLUME}{volume_path}")
         elif kind == TMPFS:
-            self.set(leaf, TMPFS)
+            self.set(key, TMPFS)
         else:
             self.left_out.append(f"the {kind} mount at {target}")
-        if self.leaves.get(leaf, TMPFS) not in (TMPFS, VOLUME) and not is_read_only:
+        if self.leaves.get(key, TMPFS) not in (TMPFS, VOLUME) and not is_read_only:
             self.left_out.append(f"lasting writes to {target}")
 
     def set_entrypoint_and_command(
@@ -193,19 +195,19 @@ class DeploymentKey(LocatedString):
     deployment: Deployment
 
 
-def deployment_settings(deployment: Deployment, place: str) -> list[tuple[str, Any]]:
+def deployment_settings(deployment: Deployment, location: str) -> list[tuple[str, Any]]:
     """Returns a deployment's flat settings, with keys that point to a line of the spec."""
-    leaves: list[tuple[str, Any]] = []
-    for leaf, value in deployment.leaves.items():
-        key = DeploymentKey(leaf)
-        key.place, key.deployment = place, deployment
-        leaves.append((key, value))
-    return leaves
+    flat_settings: list[tuple[str, Any]] = []
+    for flat_key, value in deployment.leaves.items():
+        key = DeploymentKey(flat_key)
+        key.place, key.deployment = location, deployment
+        flat_settings.append((key, value))
+    return flat_settings
 
 
-def deployment_of(leaves: Iterable[str]) -> Deployment | None:
+def deployment_of(keys: Iterable[str]) -> Deployment | None:
     """Returns the first deployment that any of the keys came from."""
-    return next((leaf.deployment for leaf in leaves if isinstance(leaf, DeploymentKey)), None)
+    return next((key.deployment for key in keys if isinstance(key, DeploymentKey)), None)
 
 
 def require_one_line(value: Any, example: str) -> str:

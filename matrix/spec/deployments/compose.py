@@ -33,16 +33,16 @@ COMPOSE_KEYS = {
     "gpu_capabilities": "capabilities",
 }
 # These keys have no effect on what runs in the container.
-_BESIDE_THE_POINT = ("container_name", "labels", "networks", "profiles", "pull_policy", "restart")
+_IRRELEVANT_KEYS = ("container_name", "labels", "networks", "profiles", "pull_policy", "restart")
 Json = dict[str, Any]
 
 
 def split_service(reference: str) -> tuple[str, str | None]:
-    found = re.fullmatch(r"(.{2,}):(\w[\w.-]*)", reference)
-    return (found[1], found[2]) if found else (reference, None)
+    match = re.fullmatch(r"(.{2,}):(\w[\w.-]*)", reference)
+    return (match[1], match[2]) if match else (reference, None)
 
 
-def _files(names: list[str], folder: Path) -> tuple[list[Path], Path | None]:
+def _resolve_files(names: list[str], folder: Path) -> tuple[list[Path], Path | None]:
     """Returns the project's files, if known, and the folder in which Compose should search."""
     try:
         paths = [Path(os.path.normpath(existing_path(name, folder))) for name in names]
@@ -50,36 +50,38 @@ def _files(names: list[str], folder: Path) -> tuple[list[Path], Path | None]:
         raise MatrixError(str(error)) from error
     first = paths[0]
     if len(paths) == 1 and first.is_dir():
-        if (found := find_compose_files(first)) == []:
+        if (project_files := find_compose_files(first)) == []:
             raise MatrixError(f"{first} holds no compose file. Name the file.")
-        return found or [], first
+        return project_files or [], first
     if len(paths) == 1 and first.name in DEFAULT_FILE_NAMES:
         # A default file name means the whole project, with its override files, unless `docker
         # compose up` would use other files in that folder.
-        found = find_compose_files(first.parent)
-        if found is None or first in found:
-            return found or [], first.parent
-    listed = ((find_compose_files(path) if path.is_dir() else None) or [path] for path in paths)
-    return [file for files in listed for file in files], None
+        project_files = find_compose_files(first.parent)
+        if project_files is None or first in project_files:
+            return project_files or [], first.parent
+    file_groups = (
+        (find_compose_files(path) if path.is_dir() else None) or [path] for path in paths
+    )
+    return [file for files in file_groups for file in files], None
 
 
-def _service(services: Json, wanted: str | None, title: str) -> str:
+def _select_service(services: Json, requested: str | None, title: str) -> str:
     built = [name for name, service in services.items() if "build" in service]
     if not services:
         raise MatrixError(f"{title} has no service. Check the path.")
-    if wanted and wanted not in services:
+    if requested and requested not in services:
         raise MatrixError(
-            f"{title} has no service '{wanted}'. {suggest_or_list_choices(wanted, services)}"
+            f"{title} has no service '{requested}'. {suggest_or_list_choices(requested, services)}"
         )
-    if not wanted and len(services) > 1 and len(built) != 1:
+    if not requested and len(services) > 1 and len(built) != 1:
         raise MatrixError(
             f"{title} has the services {', '.join(services)}. Name one service, as in "
             f"{title}:{next(iter(built or services))}."
         )
-    return wanted or next(iter(built or services))
+    return requested or next(iter(built or services))
 
 
-def _image(found: Deployment, service: Json) -> None:
+def _read_image(deployment: Deployment, service: Json) -> None:
     image, build = service.pop("image", None), service.pop("build", None)
     if not build or "dockerfile_inline" in build or not Path(build["context"]).is_absolute():
         if not image:
@@ -87,53 +89,55 @@ def _image(found: Deployment, service: Json) -> None:
                 "the service's Dockerfile is inline or remote. Build the image, and give the "
                 "service an `image`."
             )
-        found.set("image", image)
-        found.left_out += ["build"] if build else []
+        deployment.set("image", image)
+        deployment.left_out += ["build"] if build else []
         return
     context = Path(build.pop("context"))
-    found.set("dockerfile", found.path(context / build.pop("dockerfile", "Dockerfile")))
-    found.set("dockerfile.context", found.path(context))
-    found.set("dockerfile.target", build.pop("target", None))
+    deployment.set("dockerfile", deployment.path(context / build.pop("dockerfile", "Dockerfile")))
+    deployment.set("dockerfile.context", deployment.path(context))
+    deployment.set("dockerfile.target", build.pop("target", None))
     for name, value in build.pop("args", {}).items():
         secrets.register_variable_secrets(name, value or "")
-        found.set(f"dockerfile.args.{name}", value)
-    found.left_out += [f"build.{key}" for key in build if key not in ("network", "labels", "tags")]
+        deployment.set(f"dockerfile.args.{name}", value)
+    deployment.left_out += [
+        f"build.{key}" for key in build if key not in ("network", "labels", "tags")
+    ]
 
 
-def _request(own: Json, has_counts: bool) -> GpuDeviceRequest:
+def _gpu_request(device: Json, has_counts: bool) -> GpuDeviceRequest:
     """Converts a device request from Compose's output.
 
     Compose omits a count of 0, and older releases also omit a count that was never given.
     `has_counts` says whether the user's files have any count, which tells the two cases apart.
     """
     return GpuDeviceRequest(
-        own.get("count", 0 if has_counts else None),
-        own.get("device_ids") or (),
-        own.get("driver", ""),
-        own.get("capabilities") or (),
-        bool(own.get("options")),
+        device.get("count", 0 if has_counts else None),
+        device.get("device_ids") or (),
+        device.get("driver", ""),
+        device.get("capabilities") or (),
+        bool(device.get("options")),
     )
 
 
-def _resources(found: Deployment, service: Json, has_counts: bool) -> None:
+def _read_resources(deployment: Deployment, service: Json, has_counts: bool) -> None:
     deploy = service.pop("deploy", {})
     resources = deploy.pop("resources", {})
     limits, reserved = resources.get("limits", {}), resources.get("reservations", {})
-    found.set_cpu_quota(
+    deployment.set_cpu_quota(
         service.pop("cpu_quota", None), service.pop("cpu_period", None), "cpu_quota"
     )
-    found.set("cpus", service.pop("cpus", None), "cpus")
-    found.set("cpus", limits.pop("cpus", None), "deploy.resources.limits.cpus")
-    found.set("cpuset", service.pop("cpuset", None))
-    found.set_size("memory", service.pop("mem_limit", None))
-    found.set_size("memory", limits.pop("memory", None), "deploy.resources.limits.memory")
-    found.set_size("shm", service.pop("shm_size", None))
+    deployment.set("cpus", service.pop("cpus", None), "cpus")
+    deployment.set("cpus", limits.pop("cpus", None), "deploy.resources.limits.cpus")
+    deployment.set("cpuset", service.pop("cpuset", None))
+    deployment.set_size("memory", service.pop("mem_limit", None))
+    deployment.set_size("memory", limits.pop("memory", None), "deploy.resources.limits.memory")
+    deployment.set_size("shm", service.pop("shm_size", None))
     for name, limit in service.pop("ulimits", {}).items():
-        both = limit if isinstance(limit, dict) else {"soft": limit, "hard": limit}
-        found.set_ulimit(name, both.get("soft", 0), both.get("hard", 0))
+        bounds = limit if isinstance(limit, dict) else {"soft": limit, "hard": limit}
+        deployment.set_ulimit(name, bounds.get("soft", 0), bounds.get("hard", 0))
     requests = [
-        _request(own, has_counts)
-        for own in (*reserved.pop("devices", ()), *service.pop("gpus", ()))
+        _gpu_request(request, has_counts)
+        for request in (*reserved.pop("devices", ()), *service.pop("gpus", ()))
     ]
     for device in service.pop("devices", ()):
         # Older releases of Compose print a device in the short form, as one string.
@@ -141,61 +145,71 @@ def _resources(found: Deployment, service: Json, has_counts: bool) -> None:
         if is_cdi_name(source):
             requests.append(GpuDeviceRequest(ids=[source], driver="cdi"))
         elif isinstance(device, str):
-            found.add_device(*device.split(":")[:3])
+            deployment.add_device(*device.split(":")[:3])
         else:
-            found.add_device(source, device.get("target", ""), device.get("permissions", ""))
+            deployment.add_device(source, device.get("target", ""), device.get("permissions", ""))
     has_runtime = service.get("runtime") == "nvidia" and service.pop("runtime")
-    found.terms |= {"gpus": "runtime"} if has_runtime and not requests else {}
-    add_gpus(found, requests, GPUS_FROM_IMAGE if has_runtime else None)
-    found.left_out += [f"deploy.{key}" for key, value in deploy.items() if value]
-    found.left_out += [f"deploy.resources.limits.{key}" for key in limits]
-    found.left_out += [f"deploy.resources.reservations.{key}" for key in reserved]
+    deployment.terms |= {"gpus": "runtime"} if has_runtime and not requests else {}
+    add_gpus(deployment, requests, GPUS_FROM_IMAGE if has_runtime else None)
+    deployment.left_out += [f"deploy.{key}" for key, value in deploy.items() if value]
+    deployment.left_out += [f"deploy.resources.limits.{key}" for key in limits]
+    deployment.left_out += [f"deploy.resources.reservations.{key}" for key in reserved]
 
 
-def _mounts(found: Deployment, service: Json, volumes: Json) -> None:
+def _read_mounts(deployment: Deployment, service: Json, volumes: Json) -> None:
     for mount in service.pop("volumes", ()):
         source = mount.get("source", "")
         if mount["type"] == "volume" and source:
             source = volumes.get(source, {}).get("name", source)
         subpath = (mount.get("volume") or {}).get("subpath", "")
-        found.add_mount(
+        deployment.add_mount(
             mount["type"], source, mount["target"], mount.get("read_only", False), subpath
         )
     for folder in service.pop("tmpfs", ()):
-        found.add_tmpfs(folder)
+        deployment.add_tmpfs(folder)
 
 
 def read_compose(value: Any, folder: Path) -> Deployment:
-    listed = value if isinstance(value, list) and value else [value]
-    named = [split_service(require_one_line(item, "compose.yaml:web")) for item in listed]
-    files, start = _files([file for file, _ in named], folder)
+    references = value if isinstance(value, list) and value else [value]
+    files_and_services = [
+        split_service(require_one_line(reference, "compose.yaml:web")) for reference in references
+    ]
+    files, search_folder = _resolve_files([file for file, _ in files_and_services], folder)
     texts = [read_limited(file) for file in files]
     has_counts = any(re.search(rb"\bcount['\"]?\s*:", text) for text in texts)
-    done = compose_config(() if start else tuple(files), start, "--format=json")
+    result = compose_config(() if search_folder else tuple(files), search_folder, "--format=json")
     # The output is itself a Compose file, so every dollar sign is doubled.
-    project = json.loads(done.stdout.replace("$$", "$"))
-    unset = re.findall(r'The \\?"(\w+)\\?" variable is not set', done.stderr)
+    project = json.loads(result.stdout.replace("$$", "$"))
+    unset = re.findall(r'The \\?"(\w+)\\?" variable is not set', result.stderr)
     services = project.get("services") or {}
     title = files[0].name if files else "the compose project"
-    name = _service(services, next(filter(None, (own for _, own in named)), None), title)
-    service = {key: own for key, own in services[name].items() if own is not None}
-    found = Deployment(name, title, folder, dict(COMPOSE_KEYS))
-    _image(found, service)
-    for variable, own in service.pop("environment", {}).items():
-        if own is None:
-            found.unset_variable(variable)
+    name = _select_service(
+        services, next(filter(None, (content for _, content in files_and_services)), None), title
+    )
+    service = {key: content for key, content in services[name].items() if content is not None}
+    deployment = Deployment(name, title, folder, dict(COMPOSE_KEYS))
+    _read_image(deployment, service)
+    for variable, content in service.pop("environment", {}).items():
+        if content is None:
+            deployment.unset_variable(variable)
         else:
-            found.set_variable(variable, own)
-    _resources(found, service, has_counts)
-    found.set("user", service.pop("user", None))
-    found.set("workdir", service.pop("working_dir", None))
-    _mounts(found, service, project.get("volumes", {}))
+            deployment.set_variable(variable, content)
+    _read_resources(deployment, service, has_counts)
+    deployment.set("user", service.pop("user", None))
+    deployment.set("workdir", service.pop("working_dir", None))
+    _read_mounts(deployment, service, project.get("volumes", {}))
     for option in service.pop("security_opt", ()):
-        found.add_security_option(option, files[0].parent if files else start or folder)
-    found.set_entrypoint_and_command(service.pop("entrypoint", None), service.pop("command", None))
-    found.left_out += [key for key in service if key not in _BESIDE_THE_POINT and key[:2] != "x-"]
-    found.left_out += [f"${variable}, which is not set" for variable in unset]
-    found.left_out += ["the other services"] if len(services) > 1 else []
+        deployment.add_security_option(
+            option, files[0].parent if files else search_folder or folder
+        )
+    deployment.set_entrypoint_and_command(
+        service.pop("entrypoint", None), service.pop("command", None)
+    )
+    deployment.left_out += [
+        key for key in service if key not in _IRRELEVANT_KEYS and key[:2] != "x-"
+    ]
+    deployment.left_out += [f"${variable}, which is not set" for variable in unset]
+    deployment.left_out += ["the other services"] if len(services) > 1 else []
     if files:
-        add_source_locations(found, files)
-    return found
+        add_source_locations(deployment, files)
+    return deployment

@@ -16,25 +16,25 @@ _OVERRIDES = (
 )
 
 
-def _first(folder: Path, names: tuple[str, ...]) -> list[Path]:
+def _first_existing(folder: Path, names: tuple[str, ...]) -> list[Path]:
     return [folder / name for name in names if (folder / name).is_file()][:1]
 
 
-def _has_own_list(folder: Path) -> bool:
-    own = folder / ".env"
-    is_readable = own.is_file() and os.access(own, os.R_OK)
-    return is_readable and bool(re.search(rb"(?m)^[^#\n]*\bCOMPOSE_FILE\b", own.read_bytes()))
+def _dotenv_sets_compose_file(folder: Path) -> bool:
+    dotenv = folder / ".env"
+    is_readable = dotenv.is_file() and os.access(dotenv, os.R_OK)
+    return is_readable and bool(re.search(rb"(?m)^[^#\n]*\bCOMPOSE_FILE\b", dotenv.read_bytes()))
 
 
-def _listed(folder: Path) -> list[Path] | None:
+def _files_from_variable(folder: Path) -> list[Path] | None:
     """Returns the files in COMPOSE_FILE, which .env may set, or None if Compose is too old."""
     variables = dict(os.environ)
-    if "COMPOSE_FILE" not in variables and _has_own_list(folder):
+    if "COMPOSE_FILE" not in variables and _dotenv_sets_compose_file(folder):
         try:
-            said = compose_config((), folder, "--environment").stdout
+            output = compose_config((), folder, "--environment").stdout
         except MatrixError:
             return None
-        variables = dict(line.partition("=")[::2] for line in said.splitlines())
+        variables = dict(line.partition("=")[::2] for line in output.splitlines())
     names = variables.get("COMPOSE_FILE", "")
     parts = names.split(variables.get("COMPOSE_PATH_SEPARATOR") or os.pathsep)
     return [Path(os.path.normpath(resolve_path(name, folder))) for name in parts if name]
@@ -42,11 +42,11 @@ def _listed(folder: Path) -> list[Path] | None:
 
 def find_compose_files(folder: Path) -> list[Path] | None:
     """Returns the files that `docker compose up` reads in a folder, or None if that is unknown."""
-    if (listed := _listed(folder)) != []:
+    if (listed := _files_from_variable(folder)) != []:
         return listed
-    for place in (folder, *folder.parents):
-        if base := _first(place, DEFAULT_FILE_NAMES):
-            return base + _first(place, _OVERRIDES)
+    for directory in (folder, *folder.parents):
+        if base := _first_existing(directory, DEFAULT_FILE_NAMES):
+            return base + _first_existing(directory, _OVERRIDES)
     return []
 
 
@@ -55,6 +55,8 @@ def find_compose_project(folder: Path) -> Path | None:
 
     The path is the Compose file, or the folder itself if COMPOSE_FILE lists the files.
     """
-    usual = next(iter(_first(folder, DEFAULT_FILE_NAMES)), None)
-    is_listed = _has_own_list(folder) or (os.environ.get("COMPOSE_FILE") and usual)
-    return folder if is_listed else usual
+    default_file = next(iter(_first_existing(folder, DEFAULT_FILE_NAMES)), None)
+    is_listed = _dotenv_sets_compose_file(folder) or (
+        os.environ.get("COMPOSE_FILE") and default_file
+    )
+    return folder if is_listed else default_file

@@ -17,13 +17,13 @@ from matrix.spec.document import read_limited
 from matrix.spec.values import resolve_path
 
 # A quoted value may span several lines, and those lines may look like variables.
-_IN_AN_ENV_FILE = re.compile(
+_ENV_FILE_ENTRY = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([\w.\[\]-]+)[ \t]*"""
     r"""(?:[=:][ \t]*(?P<value>"(?:\\[\s\S]|[^"\\])*"|'(?:\\[\s\S]|[^'\\])*'|.*)|\r?$)""",
     re.MULTILINE,
 )
-_IN_A_RAW_FILE = re.compile(r"^[ \t]*([^\s#=]+)(?:=.*|\r?$)", re.MULTILINE)
-_DROPS_EARLIER = ("!reset", "!override")
+_RAW_ENV_FILE_ENTRY = re.compile(r"^[ \t]*([^\s#=]+)(?:=.*|\r?$)", re.MULTILINE)
+_RESETTING_TAGS = ("!reset", "!override")
 _RESERVED_DEVICES = ("deploy", "resources", "reservations", "devices")
 # The node where an entry starts, and the node of the entry's value.
 Entry = tuple[yaml.Node, yaml.Node]
@@ -40,16 +40,16 @@ def _items(node: yaml.Node) -> list[yaml.Node]:
 def _entries(node: yaml.Node | None) -> dict[str, Entry]:
     """Returns the entries of a mapping, including merged keys, or of a list of NAME=VALUE."""
     if isinstance(node, yaml.SequenceNode):
-        return {_text(item).partition("=")[0]: (item, item) for item in node.value}
-    own: dict[str, Entry] = {}
+        return {_text(element).partition("=")[0]: (element, element) for element in node.value}
+    explicit: dict[str, Entry] = {}
     merged: dict[str, Entry] = {}
     for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
         if _text(key) == "<<":
             for source in _items(value):
                 merged = _entries(source) | merged
         else:
-            own[_text(key)] = (key, value)
-    return merged | own
+            explicit[_text(key)] = (key, value)
+    return merged | explicit
 
 
 def _child(node: yaml.Node | None, *keys: str) -> yaml.Node | None:
@@ -68,7 +68,7 @@ class _ServiceDefinition:
     folder: Path
     service: yaml.Node
 
-    def place(self, node: yaml.Node) -> SourceLocation:
+    def location_of(self, node: yaml.Node) -> SourceLocation:
         return SourceLocation(self.file, node.start_mark.line + 1)
 
 
@@ -85,36 +85,36 @@ def _layers(file: Path, folder: Path, name: str) -> Iterator[_ServiceDefinition 
         yield _ServiceDefinition(file, folder, service)
         if extends := _child(service, "extends"):
             base = _text(extends) or _text(_child(extends, "service"))
-            other = _text(_child(extends, "file"))
-            if "$" in base + other:
+            base_file = _text(_child(extends, "file"))
+            if "$" in base + base_file:
                 yield None
-            elif other:
-                path = resolve_path(other, folder)
+            elif base_file:
+                path = resolve_path(base_file, folder)
                 yield from _layers(path, path.parent, base)
             elif base != name:
                 yield from _layers(file, folder, base)
-        if service.tag in _DROPS_EARLIER:
+        if service.tag in _RESETTING_TAGS:
             return
 
 
-def _mount_target(item: yaml.Node, key: str) -> str:
-    if not isinstance(item, yaml.ScalarNode):
-        return _text(_child(item, "target")).rstrip("/")
-    parts = re.sub(r"\$\{[^}]*\}|^[A-Za-z]:(?=[/\\])", "$", _text(item)).split(":")
+def _mount_target(element: yaml.Node, key: str) -> str:
+    if not isinstance(element, yaml.ScalarNode):
+        return _text(_child(element, "target")).rstrip("/")
+    parts = re.sub(r"\$\{[^}]*\}|^[A-Za-z]:(?=[/\\])", "$", _text(element)).split(":")
     return parts[1 if parts[1:] and key == "volumes" else 0].rstrip("/")
 
 
 def _variables_in(path: Path, is_raw: bool) -> dict[str, list[SourceLocation]]:
     text = read_limited(path).decode("utf-8-sig", "replace")
-    found: dict[str, list[SourceLocation]] = {}
+    locations: dict[str, list[SourceLocation]] = {}
     line, position = 1, 0
-    for entry in (_IN_A_RAW_FILE if is_raw else _IN_AN_ENV_FILE).finditer(text):
+    for entry in (_RAW_ENV_FILE_ENTRY if is_raw else _ENV_FILE_ENTRY).finditer(text):
         line, position = line + text.count("\n", position, entry.start()), entry.start()
-        found.setdefault(entry[1], []).insert(0, SourceLocation(path, line))
-    return found
+        locations.setdefault(entry[1], []).insert(0, SourceLocation(path, line))
+    return locations
 
 
-class _Service:
+class _ServiceLocator:
     """Finds where the keys of one service are written, across all of its definitions.
 
     In every result, None means a source that cannot be read.
@@ -125,30 +125,30 @@ class _Service:
         self._layers = [layer for file in files[::-1] for layer in _layers(file, folder, name)]
         self._env_files = list(self._read_env_files())
 
-    def _written(self, *keys: str) -> Iterator[tuple[_ServiceDefinition, Entry] | None]:
+    def _definitions_of(self, *keys: str) -> Iterator[tuple[_ServiceDefinition, Entry] | None]:
         """Yields each definition of a key that is not reset, highest priority first."""
         for layer in self._layers:
             if layer is None:
                 yield None
                 return
-            path = [_child(layer.service, *keys[:n]) for n in range(len(keys) + 1)]
+            path = [_child(layer.service, *keys[:depth]) for depth in range(len(keys) + 1)]
             tags = {node.tag for node in path if node}
             if (entry := _entries(path[-2]).get(keys[-1])) and "!reset" not in tags:
                 yield layer, entry
-            if tags.intersection(_DROPS_EARLIER):
+            if tags.intersection(_RESETTING_TAGS):
                 return
 
     def _read_env_files(self) -> Iterator[dict[str, list[SourceLocation]] | None]:
-        for written in self._written("env_file"):
-            if written is None:
+        for definition in self._definitions_of("env_file"):
+            if definition is None:
                 yield None
                 return
-            layer, (_, value) = written
-            for item in reversed(_items(value)):
-                name = _text(item) or _text(_child(item, "path"))
+            layer, (_, value) = definition
+            for element in reversed(_items(value)):
+                name = _text(element) or _text(_child(element, "path"))
                 path, is_raw = (
                     resolve_path(name, layer.folder),
-                    _text(_child(item, "format")) == "raw",
+                    _text(_child(element, "format")) == "raw",
                 )
                 try:
                     if "$" in name or path.exists():
@@ -156,54 +156,67 @@ class _Service:
                 except (MatrixError, OSError):
                     yield None
 
-    def _at(self, *keys: str) -> list[SourceLocation | None]:
-        return [own and own[0].place(own[1][0]) for own in self._written(*keys)]
+    def _locate_key(self, *keys: str) -> list[SourceLocation | None]:
+        return [
+            definition and definition[0].location_of(definition[1][0])
+            for definition in self._definitions_of(*keys)
+        ]
 
-    def _among(self, key: str, fits: Callable[[yaml.Node], bool]) -> list[SourceLocation | None]:
+    def _locate_items(
+        self, key: str, is_match: Callable[[yaml.Node], bool]
+    ) -> list[SourceLocation | None]:
         """Locates the matching items of a list.
 
         An item with a variable might match, and gives None.
         """
-        found: list[SourceLocation | None] = []
-        for written in self._written(key):
-            items = _items(written[1][1])[::-1] if written else []
-            own = [written[0].place(item) for item in items if written and fits(item)]
-            is_unsure = not written or any("$" in _mount_target(item, key) for item in items)
-            found += own or ([None] if is_unsure else [])
-        return found
+        locations: list[SourceLocation | None] = []
+        for definition in self._definitions_of(key):
+            items = _items(definition[1][1])[::-1] if definition else []
+            matching = [
+                definition[0].location_of(element)
+                for element in items
+                if definition and is_match(element)
+            ]
+            is_unsure = not definition or any(
+                "$" in _mount_target(element, key) for element in items
+            )
+            locations += matching or ([None] if is_unsure else [])
+        return locations
 
-    def _variable(self, name: str) -> list[SourceLocation | None]:
-        found = self._at("environment", name)
+    def _locate_variable(self, name: str) -> list[SourceLocation | None]:
+        locations = self._locate_key("environment", name)
         for variables in self._env_files:
-            found += [None] if variables is None else variables.get(name, [])
-        return found
+            locations += [None] if variables is None else variables.get(name, [])
+        return locations
 
-    def places(self, leaf: str, term: str) -> list[SourceLocation | None]:
-        setting, _, entry = leaf.partition(".")
+    def locate(self, key: str, term: str) -> list[SourceLocation | None]:
+        setting, _, entry = key.partition(".")
         if setting == "env":
-            return self._variable(entry)
+            return self._locate_variable(entry)
         if setting == "mounts":
-            return self._among(
-                "volumes", lambda item: _mount_target(item, "volumes") == entry
-            ) + self._among("tmpfs", lambda item: _mount_target(item, "tmpfs") == entry)
+            return self._locate_items(
+                "volumes", lambda element: _mount_target(element, "volumes") == entry
+            ) + self._locate_items(
+                "tmpfs", lambda element: _mount_target(element, "tmpfs") == entry
+            )
         if setting == "seccomp":
-            return self._among(term, lambda item: _text(item).startswith("seccomp"))
+            return self._locate_items(term, lambda element: _text(element).startswith("seccomp"))
         if setting == "gpus" and term == VISIBLE_DEVICES:
-            return self._variable(term)
+            return self._locate_variable(term)
         if setting in ("gpus", "gpu_driver", "gpu_capabilities"):
             # These keys are in order of priority. `devices` may hold the CDI names of GPUs.
-            requests = self._at("gpus") + self._at(*_RESERVED_DEVICES)
-            return requests or self._at("runtime" if term == "runtime" else "devices")
+            requests = self._locate_key("gpus") + self._locate_key(*_RESERVED_DEVICES)
+            return requests or self._locate_key("runtime" if term == "runtime" else "devices")
         if setting == "dockerfile" and entry:
-            return self._at(term, *entry.split(".", 1))
-        return self._at(*term.split("."), *filter(None, [entry]))
+            return self._locate_key(term, *entry.split(".", 1))
+        return self._locate_key(*term.split("."), *filter(None, [entry]))
 
 
-def add_source_locations(found: Deployment, files: Sequence[Path]) -> None:
+def add_source_locations(deployment: Deployment, files: Sequence[Path]) -> None:
     """Records in the deployment where each of its keys is written."""
-    service = _Service(files, found.name)
-    for leaf in found.leaves:
-        places = service.places(leaf, found.original_key(leaf))
+    service = _ServiceLocator(files, deployment.name)
+    for key in deployment.leaves:
+        locations = service.locate(key, deployment.original_key(key))
         # A source that cannot be read may override all later locations, so drop those.
-        known = places[: places.index(None)] if None in places else places
-        found.places[leaf] = list(dict.fromkeys(filter(None, known)))
+        certain = locations[: locations.index(None)] if None in locations else locations
+        deployment.places[key] = list(dict.fromkeys(filter(None, certain)))

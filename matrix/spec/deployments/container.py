@@ -16,9 +16,9 @@ from matrix.spec.deployments.base import Deployment, require_one_line
 from matrix.spec.deployments.docker_run import FLAGS
 from matrix.spec.deployments.gpus import GpuDeviceRequest, add_gpus
 
-_USUAL_SHM = 2**26
+_DEFAULT_SHM_BYTES = 2**26
 _NOT_ISOLATED = "host"
-_LEFT_OUT = {
+_UNSUPPORTED_OPTIONS = {
     "Privileged": "--privileged",
     "CapAdd": "--cap-add",
     "PortBindings": "--publish",
@@ -46,7 +46,7 @@ def _inspect(name: str) -> tuple[Json, Json, bool]:
         try:
             container = api.inspect_container(name)
         except docker.errors.NotFound as error:
-            names = [own["Names"][0].lstrip("/") for own in api.containers(all=True)]
+            names = [entry["Names"][0].lstrip("/") for entry in api.containers(all=True)]
             hint = (
                 suggest_or_list_choices(name, names)
                 if names
@@ -66,79 +66,83 @@ def _inspect(name: str) -> tuple[Json, Json, bool]:
         raise MatrixError(f"Docker could not inspect '{name}': {error}") from error
 
 
-def _limits(found: Deployment, config: Json) -> None:
-    found.set_cpu_quota(config.get("CpuQuota"), config.get("CpuPeriod"), "--cpu-quota")
-    found.set("cpus", config.get("NanoCpus") and f"{config['NanoCpus'] / 1e9:g}")
-    found.set("cpuset", config.get("CpusetCpus"))
-    found.set_size("memory", config.get("Memory"))
-    found.set_size("shm", None if config.get("ShmSize") == _USUAL_SHM else config.get("ShmSize"))
+def _read_limits(deployment: Deployment, config: Json) -> None:
+    deployment.set_cpu_quota(config.get("CpuQuota"), config.get("CpuPeriod"), "--cpu-quota")
+    deployment.set("cpus", config.get("NanoCpus") and f"{config['NanoCpus'] / 1e9:g}")
+    deployment.set("cpuset", config.get("CpusetCpus"))
+    deployment.set_size("memory", config.get("Memory"))
+    deployment.set_size(
+        "shm", None if config.get("ShmSize") == _DEFAULT_SHM_BYTES else config.get("ShmSize")
+    )
     for limit in config.get("Ulimits") or ():
-        found.set_ulimit(
+        deployment.set_ulimit(
             limit["Name"].lower().removeprefix("rlimit_"), limit["Soft"], limit["Hard"]
         )
     for device in config.get("Devices") or ():
-        found.add_device(
+        deployment.add_device(
             device["PathOnHost"], device["PathInContainer"], device["CgroupPermissions"]
         )
     for option in config.get("SecurityOpt") or ():
-        found.add_security_option(option, found.folder)
-    found.left_out += [flag for key, flag in _LEFT_OUT.items() if config.get(key)]
-    found.left_out += [
-        f"--{k.lower()}" for k in ("Ipc", "Pid") if config.get(f"{k}Mode") == _NOT_ISOLATED
+        deployment.add_security_option(option, deployment.folder)
+    deployment.left_out += [flag for key, flag in _UNSUPPORTED_OPTIONS.items() if config.get(key)]
+    deployment.left_out += [
+        f"--{namespace.lower()}"
+        for namespace in ("Ipc", "Pid")
+        if config.get(f"{namespace}Mode") == _NOT_ISOLATED
     ]
 
 
-def _gpus(found: Deployment, container: Json, zero_is_none: bool) -> None:
+def _read_gpus(deployment: Deployment, container: Json, zero_means_no_gpu: bool) -> None:
     requests = [
         GpuDeviceRequest(
-            own.get("Count") or (0 if zero_is_none else None),
-            own.get("DeviceIDs") or (),
-            own.get("Driver") or "",
-            (own.get("Capabilities") or [()])[0],
-            bool(own.get("Options")),
+            request.get("Count") or (0 if zero_means_no_gpu else None),
+            request.get("DeviceIDs") or (),
+            request.get("Driver") or "",
+            (request.get("Capabilities") or [()])[0],
+            bool(request.get("Options")),
         )
-        for own in container["HostConfig"].get("DeviceRequests") or ()
+        for request in container["HostConfig"].get("DeviceRequests") or ()
     ]
     # If NVIDIA's runtime is the daemon's default, containers without a GPU use that runtime too.
     has_runtime = container["HostConfig"].get("Runtime") == "nvidia"
     is_used = has_runtime and gpus_of_image(container["Config"].get("Env") or ())
-    add_gpus(found, requests, GPUS_FROM_IMAGE if is_used else None)
+    add_gpus(deployment, requests, GPUS_FROM_IMAGE if is_used else None)
 
 
-def _mounts(found: Deployment, container: Json) -> None:
+def _read_mounts(deployment: Deployment, container: Json) -> None:
     subpaths = {
-        posixpath.normpath(own["Target"]): (own.get("VolumeOptions") or {}).get("Subpath", "")
-        for own in container["HostConfig"].get("Mounts") or ()
+        posixpath.normpath(mount["Target"]): (mount.get("VolumeOptions") or {}).get("Subpath", "")
+        for mount in container["HostConfig"].get("Mounts") or ()
     }
     for mount in container.get("Mounts") or ():
         source, target = mount.get("Name") or mount.get("Source", ""), mount["Destination"]
         is_read_only = not mount.get("RW", True)
-        found.add_mount(mount["Type"], source, target, is_read_only, subpaths.get(target, ""))
+        deployment.add_mount(mount["Type"], source, target, is_read_only, subpaths.get(target, ""))
     for target, options in (container["HostConfig"].get("Tmpfs") or {}).items():
-        found.add_tmpfs(f"{target}:{options}")
+        deployment.add_tmpfs(f"{target}:{options}")
 
 
 def read_container(value: Any, folder: Path) -> Deployment:
     name = require_one_line(value, "my-app")
-    container, image, zero_is_none = _inspect(name)
-    own, inherited = container["Config"], image.get("Config") or {}
-    found = Deployment(name, f"the command that creates {name}", folder, dict(FLAGS))
+    container, image, zero_means_no_gpu = _inspect(name)
+    config, image_config = container["Config"], image.get("Config") or {}
+    deployment = Deployment(name, f"the command that creates {name}", folder, dict(FLAGS))
     # The tag may point to another image than when the container was created.
-    is_current = {own["Image"], f"{own['Image']}:latest"} & set(image.get("RepoTags") or ())
-    found.set("image", own["Image"] if is_current else container["Image"])
-    for entry in own.get("Env") or ():
+    is_current = {config["Image"], f"{config['Image']}:latest"} & set(image.get("RepoTags") or ())
+    deployment.set("image", config["Image"] if is_current else container["Image"])
+    for entry in config.get("Env") or ():
         if "=" not in entry:
-            found.unset_variable(entry)
-        elif entry not in (inherited.get("Env") or ()):
-            found.set_variable(*entry.split("=", 1))
-    _limits(found, container["HostConfig"])
-    _gpus(found, container, zero_is_none)
-    for key, leaf in (("User", "user"), ("WorkingDir", "workdir")):
-        found.set(leaf, own.get(key) != inherited.get(key) and own.get(key))
-    _mounts(found, container)
-    is_replaced = own.get("Entrypoint") != inherited.get("Entrypoint")
-    found.set_entrypoint_and_command(
-        (own.get("Entrypoint") or ()) if is_replaced else None, own.get("Cmd")
+            deployment.unset_variable(entry)
+        elif entry not in (image_config.get("Env") or ()):
+            deployment.set_variable(*entry.split("=", 1))
+    _read_limits(deployment, container["HostConfig"])
+    _read_gpus(deployment, container, zero_means_no_gpu)
+    for key, flat_key in (("User", "user"), ("WorkingDir", "workdir")):
+        deployment.set(flat_key, config.get(key) != image_config.get(key) and config.get(key))
+    _read_mounts(deployment, container)
+    is_replaced = config.get("Entrypoint") != image_config.get("Entrypoint")
+    deployment.set_entrypoint_and_command(
+        (config.get("Entrypoint") or ()) if is_replaced else None, config.get("Cmd")
     )
-    found.left_out.append("the files that the container has written since it started")
-    return found
+    deployment.left_out.append("the files that the container has written since it started")
+    return deployment

@@ -44,14 +44,14 @@ FLAGS = {
     "entrypoint": "--entrypoint",
 }
 # If one of these flags is given twice, only the last value counts.
-_SINGLE = (
+_SINGLE_VALUE_FLAGS = (
     *("cpus", "cpu-quota", "cpu-period", "cpuset-cpus", "memory", "shm-size", "user", "workdir"),
     *("runtime", "entrypoint"),
 )
 _NO_SHELL = "holds a command or an expansion, and matrix runs no shell. Write the value itself."
 
 
-def _fields(flag: str, value: str) -> list[tuple[str, str | None]]:
+def _parse_fields(flag: str, value: str) -> list[tuple[str, str | None]]:
     try:
         pairs = [field.partition("=") for field in next(csv.reader([value], strict=True), [])]
     except csv.Error as error:
@@ -61,7 +61,7 @@ def _fields(flag: str, value: str) -> list[tuple[str, str | None]]:
     return [(name.lower(), text if sign else None) for name, sign, text in pairs]
 
 
-def _cpus(value: str) -> str | None:
+def _parse_cpus(value: str) -> str | None:
     """Normalises the value of --cpus. Other text is returned for the setting to refuse later."""
     is_number = re.fullmatch(r"\d{1,9}/[1-9]\d{0,8}|(\d{1,9}\.?\d*|\.\d+)([eE]-?\d)?", value)
     if not is_number:
@@ -69,7 +69,7 @@ def _cpus(value: str) -> str | None:
     return f"{float(Fraction(value)):.9g}" if Fraction(value) else None
 
 
-def _whole(flag: str, value: str) -> int:
+def _parse_integer(flag: str, value: str) -> int:
     if not re.fullmatch(r"[-+]?\d{1,18}", value):
         raise MatrixError(f"{flag} needs a whole number, and has '{value[:40]}'.")
     return int(value)
@@ -78,158 +78,174 @@ def _whole(flag: str, value: str) -> int:
 class _DockerRunReader:
     def __init__(self, command: DockerRunCommand, folder: Path) -> None:
         self._command = command
-        self._found = Deployment("", "the docker run line", folder, dict(FLAGS))
+        self._deployment = Deployment("", "the docker run line", folder, dict(FLAGS))
         self._requests: list[GpuDeviceRequest] = []
-        self._repeatable: dict[str, Callable[[str], None]] = {
-            "env": self._variable,
-            "env-file": self._env_file,
-            "ulimit": self._ulimit,
-            "gpus": self._gpus,
-            "device": self._device,
-            "volume": self._volume,
-            "mount": self._mount,
-            "tmpfs": self._found.add_tmpfs,
-            "security-opt": lambda value: self._found.add_security_option(value, command.folder),
+        self._repeatable_flags: dict[str, Callable[[str], None]] = {
+            "env": self._read_variable,
+            "env-file": self._read_env_file,
+            "ulimit": self._read_ulimit,
+            "gpus": self._read_gpus,
+            "device": self._read_device,
+            "volume": self._read_volume,
+            "mount": self._read_mount,
+            "tmpfs": self._deployment.add_tmpfs,
+            "security-opt": lambda value: self._deployment.add_security_option(
+                value, command.folder
+            ),
         }
 
-    def _variable(self, entry: str, file: Path | None = None, line: int = 0) -> None:
-        name, has_value, written = entry.partition("=")
-        value = written if has_value else self._command.variables.get(name)
+    def _read_variable(self, entry: str, file: Path | None = None, line: int = 0) -> None:
+        name, has_value, raw_text = entry.partition("=")
+        value = raw_text if has_value else self._command.variables.get(name)
         if value is not None and UNKNOWN in value:
             raise MatrixError(f"the variable {name} {_NO_SHELL}")
         if value is None and name in os.environ:
-            self._found.left_out.append(f"${name}, which the line does not pass to docker")
+            self._deployment.left_out.append(f"${name}, which the line does not pass to docker")
         if value is not None:
-            self._found.set_variable(name, value)
-            self._found.places.setdefault(f"env.{name}", []).insert(
+            self._deployment.set_variable(name, value)
+            self._deployment.places.setdefault(f"env.{name}", []).insert(
                 0, SourceLocation(file, line or None)
             )
         elif not file:
-            self._found.unset_variable(name)
+            self._deployment.unset_variable(name)
 
-    def _env_file(self, name: str) -> None:
+    def _read_env_file(self, name: str) -> None:
         """Reads an --env-file. Docker takes each value literally, including any quotes."""
         path = resolve_path(name, self._command.folder)
-        for number, written in enumerate(
+        for number, raw_text in enumerate(
             decode_text(read_limited(path), path).split("\n"), start=1
         ):
-            line = written.lstrip().removesuffix("\r")
+            line = raw_text.lstrip().removesuffix("\r")
             if line and not line.startswith("#"):
-                self._variable(line, path, number)
+                self._read_variable(line, path, number)
 
-    def _ulimit(self, value: str) -> None:
+    def _read_ulimit(self, value: str) -> None:
         name, _, limits = value.partition("=")
         if not limits:
             raise MatrixError("--ulimit needs a name and a limit, as in memlock=-1.")
-        self._found.set_ulimit(name, limits.partition(":")[0], limits.rpartition(":")[2])
+        self._deployment.set_ulimit(name, limits.partition(":")[0], limits.rpartition(":")[2])
 
-    def _gpus(self, value: str) -> None:
-        fields = _fields("--gpus", value)
-        own = dict(("count", name) if text is None else (name, text) for name, text in fields)
-        known = ("count", "device", "driver", "capabilities", "options")
-        for name in own.keys() - known:
+    def _read_gpus(self, value: str) -> None:
+        fields = _parse_fields("--gpus", value)
+        options = dict(("count", name) if text is None else (name, text) for name, text in fields)
+        valid_keys = ("count", "device", "driver", "capabilities", "options")
+        for name in options.keys() - valid_keys:
             raise MatrixError(
-                f"--gpus has no key '{name[:40]}'. {suggest_or_list_choices(name, known)}"
+                f"--gpus has no key '{name[:40]}'. {suggest_or_list_choices(name, valid_keys)}"
             )
-        count = own.get("count", "0" if "device" in own else "1")
-        if not (fields and re.fullmatch(r"all|-?\d{1,9}", count)) or len(own) < len(fields):
+        count = options.get("count", "0" if "device" in options else "1")
+        if not (fields and re.fullmatch(r"all|-?\d{1,9}", count)) or len(options) < len(fields):
             raise MatrixError(
                 f"Docker refuses --gpus {value[:80]}. Give all, one count, or device=ID. A list "
                 """needs both quotes, as in --gpus '"device=0,1"'."""
             )
         ids, capabilities = (
-            own[name].split(",") if name in own else [] for name in ("device", "capabilities")
+            options[name].split(",") if name in options else []
+            for name in ("device", "capabilities")
         )
         number = -1 if count == "all" else int(count)
-        driver = own.get("driver", "")
-        self._requests.append(GpuDeviceRequest(number, ids, driver, capabilities, "options" in own))
+        driver = options.get("driver", "")
+        self._requests.append(
+            GpuDeviceRequest(number, ids, driver, capabilities, "options" in options)
+        )
 
-    def _device(self, value: str) -> None:
+    def _read_device(self, value: str) -> None:
         if is_cdi_name(value):
             self._requests.append(GpuDeviceRequest(ids=[value], driver="cdi"))
         else:
-            self._found.add_device(*value.split(":")[:3])
+            self._deployment.add_device(*value.split(":")[:3])
 
-    def _bind(self, source: str, target: str, is_read_only: bool) -> None:
+    def _add_bind_mount(self, source: str, target: str, is_read_only: bool) -> None:
         if (drive := re.match(r"([A-Za-z]):[/\\]", source)) and os.name != "nt":
             # WSL mounts the Windows drives under /mnt.
-            written, source = source, f"/mnt/{drive[1].lower()}/{source[3:]}"
+            raw_text, source = source, f"/mnt/{drive[1].lower()}/{source[3:]}"
             if not resolve_path(source, self._command.folder).exists():
                 raise MatrixError(
-                    f"{written} is a path on Windows, and this machine does not have that path. "
+                    f"{raw_text} is a path on Windows, and this machine does not have that path. "
                     "Give the folder's path on this machine."
                 )
-        self._found.add_mount(
+        self._deployment.add_mount(
             "bind", str(resolve_path(source, self._command.folder)), target, is_read_only
         )
 
-    def _volume(self, value: str) -> None:
+    def _read_volume(self, value: str) -> None:
         parts = re.fullmatch(r"(?:((?:[A-Za-z]:(?=[/\\]))?[^:]+):)?(/[^:]*)(?::(.*))?", value)
         if not parts:
             raise MatrixError(f"-v {value} is not SOURCE:/TARGET. Correct the flag.")
         source, is_read_only = parts[1] or "", "ro" in (parts[3] or "").split(",")
         if re.fullmatch(r"(\w[\w.-]*)?", source):
-            self._found.add_mount("volume", source, parts[2], is_read_only)
+            self._deployment.add_mount("volume", source, parts[2], is_read_only)
         else:
-            self._bind(source, parts[2], is_read_only)
+            self._add_bind_mount(source, parts[2], is_read_only)
 
-    def _mount(self, value: str) -> None:
-        own = {name: text or "" for name, text in _fields("--mount", value.strip())}
-        kind, source = own.get("type", "volume").lower(), own.get("source") or own.get("src", "")
-        target = own.get("target") or own.get("dst") or own.get("destination", "")
+    def _read_mount(self, value: str) -> None:
+        options = {name: text or "" for name, text in _parse_fields("--mount", value.strip())}
+        kind, source = (
+            options.get("type", "volume").lower(),
+            options.get("source") or options.get("src", ""),
+        )
+        target = options.get("target") or options.get("dst") or options.get("destination", "")
         if not target.startswith("/") or (kind == "bind" and not source):
             raise MatrixError(
                 f"--mount {value} lacks source=PATH or target=/PATH. Correct the flag."
             )
-        is_read_only = is_true(own.get("readonly", own.get("ro", "0")))
+        is_read_only = is_true(options.get("readonly", options.get("ro", "0")))
         if kind == "bind":
-            self._bind(source, target, is_read_only)
+            self._add_bind_mount(source, target, is_read_only)
         else:
-            subpath = own.get("volume-subpath") or own.get("subpath", "")
-            self._found.add_mount(kind, source, target, is_read_only, subpath)
-        others = re.compile(r"tmpfs-.*|volume-(driver|opt)")
-        self._found.left_out += [f"{name} of {target}" for name in own if others.fullmatch(name)]
+            subpath = options.get("volume-subpath") or options.get("subpath", "")
+            self._deployment.add_mount(kind, source, target, is_read_only, subpath)
+        unsupported = re.compile(r"tmpfs-.*|volume-(driver|opt)")
+        self._deployment.left_out += [
+            f"{name} of {target}" for name in options if unsupported.fullmatch(name)
+        ]
 
-    def _flag(self, name: str, value: str) -> None:
-        if UNKNOWN in name or (UNKNOWN in value and name in (*self._repeatable, *_SINGLE)):
+    def _read_flag(self, name: str, value: str) -> None:
+        if UNKNOWN in name or (
+            UNKNOWN in value and name in (*self._repeatable_flags, *_SINGLE_VALUE_FLAGS)
+        ):
             variable = re.match(r"\w+(?==)", value) if name == "env" else None
             flag = "a flag" if UNKNOWN in name else f"-e {variable[0]}" if variable else f"--{name}"
             raise MatrixError(f"{flag} {_NO_SHELL}")
-        if name in self._repeatable:
-            self._repeatable[name](value)
+        if name in self._repeatable_flags:
+            self._repeatable_flags[name](value)
         elif name in SWITCHES or UNSUPPORTED_FLAGS.fullmatch(name):
-            is_idle = name in IRRELEVANT_FLAGS or (name in SWITCHES and not is_true(value))
-            self._found.left_out += [] if is_idle else [f"--{name}"]
-        elif name not in (*IRRELEVANT_FLAGS, *_SINGLE):
+            has_no_effect = name in IRRELEVANT_FLAGS or (name in SWITCHES and not is_true(value))
+            self._deployment.left_out += [] if has_no_effect else [f"--{name}"]
+        elif name not in (*IRRELEVANT_FLAGS, *_SINGLE_VALUE_FLAGS):
             hint = suggest_or_list_choices(
-                f"--{name}", [f"--{known}" for known in (*self._repeatable, *_SINGLE)]
+                f"--{name}",
+                [f"--{valid}" for valid in (*self._repeatable_flags, *_SINGLE_VALUE_FLAGS)],
             )
             raise MatrixError(f"docker run has no flag '{name[:40]}'. {hint}")
 
-    def _limits(self, last: dict[str, str]) -> None:
-        found = self._found
-        quota, period = (_whole(f"--{n}", last.get(n, "0")) for n in ("cpu-quota", "cpu-period"))
-        cpus = _cpus(last.get("cpus", "0"))
+    def _read_limits(self, last_values: dict[str, str]) -> None:
+        deployment = self._deployment
+        quota, period = (
+            _parse_integer(f"--{name}", last_values.get(name, "0"))
+            for name in ("cpu-quota", "cpu-period")
+        )
+        cpus = _parse_cpus(last_values.get("cpus", "0"))
         if cpus and (quota > 0 or period > 0):
             raise MatrixError("Docker refuses --cpus beside --cpu-quota or --cpu-period. Keep one.")
-        found.set("cpus", cpus)
-        found.set_cpu_quota(quota, period, "--cpu-quota")
-        found.set("cpuset", last.get("cpuset-cpus"))
-        found.set_size("memory", last.get("memory"))
-        found.set_size("shm", last.get("shm-size"))
-        found.set("user", last.get("user"))
-        found.set("workdir", last.get("workdir"))
+        deployment.set("cpus", cpus)
+        deployment.set_cpu_quota(quota, period, "--cpu-quota")
+        deployment.set("cpuset", last_values.get("cpuset-cpus"))
+        deployment.set_size("memory", last_values.get("memory"))
+        deployment.set_size("shm", last_values.get("shm-size"))
+        deployment.set("user", last_values.get("user"))
+        deployment.set("workdir", last_values.get("workdir"))
 
-    def _runtime(self, runtime: str) -> None:
-        by_runtime = GPUS_FROM_IMAGE if runtime == "nvidia" else None
+    def _read_runtime(self, runtime: str) -> None:
+        runtime_default = GPUS_FROM_IMAGE if runtime == "nvidia" else None
         if self._command.program == "nvidia-docker":
-            by_runtime, chosen = "all", self._command.variables.get("NV_GPU")
-            if chosen and f"env.{VISIBLE_DEVICES}" not in self._found.leaves:
-                self._variable(f"{VISIBLE_DEVICES}={chosen.replace(' ', ',')}")
-        self._found.left_out += [] if runtime in ("", "runc", "nvidia") else ["--runtime"]
-        add_gpus(self._found, self._requests, by_runtime)
+            runtime_default, selected_gpus = "all", self._command.variables.get("NV_GPU")
+            if selected_gpus and f"env.{VISIBLE_DEVICES}" not in self._deployment.leaves:
+                self._read_variable(f"{VISIBLE_DEVICES}={selected_gpus.replace(' ', ',')}")
+        self._deployment.left_out += [] if runtime in ("", "runc", "nvidia") else ["--runtime"]
+        add_gpus(self._deployment, self._requests, runtime_default)
 
-    def _image(self, image: str) -> None:
+    def _read_image(self, image: str) -> None:
         if UNKNOWN in image:
             raise MatrixError(f"the image, or a word before it, {_NO_SHELL}")
         if image.startswith("<"):
@@ -238,22 +254,22 @@ class _DockerRunReader:
             raise MatrixError(
                 "the line names no image. Write the line as in 'docker run --cpus 2 my-app'."
             )
-        self._found.name = image.rpartition("/")[2].partition("@")[0]
-        self._found.set("image", image)
+        self._deployment.name = image.rpartition("/")[2].partition("@")[0]
+        self._deployment.set("image", image)
 
     def read(self) -> Deployment:
         flags, words = split_flags(self._command.words)
         # A variable from -e overrides a variable from --env-file, whichever comes first.
         for name, value in sorted(flags, key=lambda flag: flag[0] != "env-file"):
-            self._flag(name, value)
-        self._image(words[0] if words else "")
-        last = dict(flags)
-        self._limits(last)
-        self._runtime(last.get("runtime", ""))
-        self._found.set_entrypoint_and_command(
-            [last["entrypoint"]] if "entrypoint" in last else None, words[1:]
+            self._read_flag(name, value)
+        self._read_image(words[0] if words else "")
+        last_values = dict(flags)
+        self._read_limits(last_values)
+        self._read_runtime(last_values.get("runtime", ""))
+        self._deployment.set_entrypoint_and_command(
+            [last_values["entrypoint"]] if "entrypoint" in last_values else None, words[1:]
         )
-        return self._found
+        return self._deployment
 
 
 def read_docker_run(value: Any, folder: Path) -> Deployment:
@@ -262,10 +278,10 @@ def read_docker_run(value: Any, folder: Path) -> Deployment:
     )
     unset = [f"${name}" for name in dict.fromkeys(command.unset)]
     try:
-        found = _DockerRunReader(command, folder).read()
+        deployment = _DockerRunReader(command, folder).read()
     except MatrixError as error:
         if not unset:
             raise
         raise MatrixError(f"{error} The line reads {', '.join(unset)}, not set here.") from error
-    found.left_out[:0] = [*command.left_out, *(f"{name}, which is not set" for name in unset)]
-    return found
+    deployment.left_out[:0] = [*command.left_out, *(f"{name}, which is not set" for name in unset)]
+    return deployment

@@ -30,24 +30,24 @@ def is_cdi_name(device: str) -> bool:
     return bool(_CDI_NAME.fullmatch(device))
 
 
-def _by_variable(found: Deployment, without_it: str) -> list[str]:
+def _gpus_from_variable(deployment: Deployment, default: str) -> list[str]:
     """Returns the GPUs in the deployment's NVIDIA_VISIBLE_DEVICES, or `default` if it sets none."""
-    if VISIBLE_DEVICES in found.leaves.get("unset", ()):
+    if VISIBLE_DEVICES in deployment.leaves.get("unset", ()):
         return []
-    if (value := found.leaves.get(f"env.{VISIBLE_DEVICES}")) is None:
-        return [without_it]
-    found.terms["gpus"] = VISIBLE_DEVICES
+    if (value := deployment.leaves.get(f"env.{VISIBLE_DEVICES}")) is None:
+        return [default]
+    deployment.terms["gpus"] = VISIBLE_DEVICES
     return visible_devices(value)
 
 
-def _leaf(names: list[str], count: int | None) -> str | list[str]:
+def _gpus_value(names: list[str], count: int | None) -> str | list[str]:
     if names in (["all"], [GPUS_FROM_IMAGE]):
         return names[0]
     return str(count) if count and len(names) == count else names or "none"
 
 
 def add_gpus(
-    found: Deployment, requests: Sequence[GpuDeviceRequest], by_runtime: str | None
+    deployment: Deployment, requests: Sequence[GpuDeviceRequest], runtime_default: str | None
 ) -> None:
     """Sets `gpus` and the related settings.
 
@@ -57,10 +57,10 @@ def add_gpus(
     cdi = [name for request in requests if request.driver == "cdi" for name in request.ids]
     # Docker turns each request into the same variable, so only the last request takes effect.
     *earlier, last = [None, *(request for request in requests if request.driver != "cdi")]
-    if not (last or cdi or by_runtime):
+    if not (last or cdi or runtime_default):
         return
-    found.left_out += ["each request for GPUs but the last"] if any(earlier) else []
-    names = _by_variable(found, by_runtime) if by_runtime and not last else []
+    deployment.left_out += ["each request for GPUs but the last"] if any(earlier) else []
+    names = _gpus_from_variable(deployment, runtime_default) if runtime_default and not last else []
     if last and last.count and last.ids:
         raise MatrixError(
             "the deployment asks for a count of GPUs and for ids, which Docker refuses. Keep "
@@ -70,13 +70,17 @@ def add_gpus(
     if last and last.count and last.count > 1024:
         raise MatrixError(f"no machine has {last.count:,} GPUs. Check the count.")
     if last:
-        is_open = last.count is None and not last.ids
+        uses_variable = last.count is None and not last.ids
         counted = ["all"] if (last.count or 0) < 0 else map(str, range(last.count or 0))
-        names = _by_variable(found, GPUS_FROM_IMAGE) if is_open else [*last.ids, *counted]
-        found.set("gpu_driver", last.driver)
-        found.set("gpu_capabilities", [name for name in last.capabilities if name != "gpu"])
-        found.left_out += ["the options of the GPU request"] if last.has_options else []
+        names = (
+            _gpus_from_variable(deployment, GPUS_FROM_IMAGE)
+            if uses_variable
+            else [*last.ids, *counted]
+        )
+        deployment.set("gpu_driver", last.driver)
+        deployment.set("gpu_capabilities", [name for name in last.capabilities if name != "gpu"])
+        deployment.left_out += ["the options of the GPU request"] if last.has_options else []
     if cdi and names == [GPUS_FROM_IMAGE]:
         names = []
-        found.left_out.append(f"the GPUs that the image's {VISIBLE_DEVICES} adds")
-    found.set("gpus", _leaf([*names, *cdi], last.count if last and not cdi else None))
+        deployment.left_out.append(f"the GPUs that the image's {VISIBLE_DEVICES} adds")
+    deployment.set("gpus", _gpus_value([*names, *cdi], last.count if last and not cdi else None))

@@ -22,7 +22,7 @@ _WRAPPERS = (
 )
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _KEPT_BY_SUDO = re.compile(r"LANG|LANGUAGE|LC_\w+|TZ|TERM|DISPLAY|XAUTHORITY|PATH|HOME|USER")
-_OF_ANOTHER_DAEMON = re.compile(r"-H.*|-c|--(host|context|url|connection)(=.*)?")
+_DAEMON_OPTION = re.compile(r"-H.*|-c|--(host|context|url|connection)(=.*)?")
 _EXAMPLE = "'docker run --cpus 2 my-app'"
 
 
@@ -46,7 +46,7 @@ class DockerRunCommand:
     left_out: list[str] = field(default_factory=list)
 
 
-def _name(word: str) -> str:
+def _program_name(word: str) -> str:
     return re.split(r"[/\\]", word)[-1]
 
 
@@ -55,73 +55,83 @@ def _variables_after(prefix: list[str], variables: dict[str, str]) -> dict[str, 
 
     `sudo` drops most variables, unless an option preserves them.
     """
-    wrapper, found = "", dict(variables)
+    wrapper, remaining = "", dict(variables)
     for position, word in enumerate(prefix):
         if assignment := _ASSIGNMENT.fullmatch(word):
-            found[assignment[1]] = assignment[2]
-        elif _name(word) in _WRAPPERS:
-            wrapper, rest = _name(word), " ".join(prefix[position:])
+            remaining[assignment[1]] = assignment[2]
+        elif _program_name(word) in _WRAPPERS:
+            wrapper, rest = _program_name(word), " ".join(prefix[position:])
             if wrapper == "sudo" and not re.search(r" (-[a-zA-Z]*E\w*|--preserve-env)( |$)", rest):
-                named = ",".join(re.findall(r"--preserve-env=(\S+)", rest)).split(",")
-                found = {k: v for k, v in found.items() if k in named or _KEPT_BY_SUDO.fullmatch(k)}
+                preserved = ",".join(re.findall(r"--preserve-env=(\S+)", rest)).split(",")
+                remaining = {
+                    name: value
+                    for name, value in remaining.items()
+                    if name in preserved or _KEPT_BY_SUDO.fullmatch(name)
+                }
         elif not wrapper:
             raise MatrixError(
                 f"'{word[:40]}' stands before `docker run`, and may run Docker elsewhere or not "
                 "at all. Start the line at `docker`. For another machine, set `machine`."
             )
         elif wrapper == "env" and word in ("-i", "--ignore-environment"):
-            found = {}
+            remaining = {}
         elif wrapper == "env" and prefix[position - 1] in ("-u", "--unset"):
-            found.pop(word, None)
-    return found
+            remaining.pop(word, None)
+    return remaining
 
 
-def _as_run(words: list[str], line: ShellLexer, exported: set[str]) -> DockerRunCommand | None:
-    programs = (re.fullmatch(_PROGRAM, _name(word)) for word in words)
-    start, program = next(((n, p[1].lower()) for n, p in enumerate(programs) if p), (0, ""))
-    verb = next((n for n in range(start, len(words)) if words[n] in ("run", "create")), 0)
-    own = words[start + 1 : verb]
-    if not (program and verb and has_docker_run(" ".join([program, *own, "run"]))):
+def _parse_docker_run(
+    words: list[str], lexer: ShellLexer, exported: set[str]
+) -> DockerRunCommand | None:
+    programs = (re.fullmatch(_PROGRAM, _program_name(word)) for word in words)
+    start, program = next(
+        ((index, match[1].lower()) for index, match in enumerate(programs) if match), (0, "")
+    )
+    verb = next(
+        (index for index in range(start, len(words)) if words[index] in ("run", "create")), 0
+    )
+    global_options = words[start + 1 : verb]
+    if not (program and verb and has_docker_run(" ".join([program, *global_options, "run"]))):
         return None
-    inherited = {name: value for name, value in line.variables.items() if name in exported}
+    inherited = {name: value for name, value in lexer.variables.items() if name in exported}
     variables = _variables_after(words[:start], inherited)
-    found = DockerRunCommand(words[verb + 1 :], line.folder, variables, program, line.unset)
-    if any(map(_OF_ANOTHER_DAEMON.fullmatch, own)):
-        found.left_out.append("the daemon that the line names (use `machine` to choose a daemon)")
-    return found
+    command = DockerRunCommand(words[verb + 1 :], lexer.folder, variables, program, lexer.unset)
+    if any(map(_DAEMON_OPTION.fullmatch, global_options)):
+        command.left_out.append("the daemon that the line names (use `machine` to choose a daemon)")
+    return command
 
 
-def _prepare(words: list[str], line: ShellLexer, exported: set[str]) -> bool:
+def _apply_setup_command(words: list[str], lexer: ShellLexer, exported: set[str]) -> bool:
     """Applies a command that changes the folder or sets variables. Returns False for any other."""
     first = words[0].lower()
     if first in ("cd", "pushd", "set-location") and words[1:] and UNKNOWN not in words[-1]:
-        line.folder = Path(os.path.normpath(resolve_path(words[-1], line.folder)))
+        lexer.folder = Path(os.path.normpath(resolve_path(words[-1], lexer.folder)))
         return True
-    if words[1:2] == ["="] and (named := re.fullmatch(r"(?i)\$(env:)?(\w+)", words[0])):
-        line.variables[named[2]] = " ".join(words[2:])
-        exported.update([named[2]] if named[1] else [])
+    if words[1:2] == ["="] and (variable := re.fullmatch(r"(?i)\$(env:)?(\w+)", words[0])):
+        lexer.variables[variable[2]] = " ".join(words[2:])
+        exported.update([variable[2]] if variable[1] else [])
         return True
     is_export = first in ("export", "set")
     assignments = [_ASSIGNMENT.fullmatch(word) for word in words[is_export:]]
     if not (is_export or all(assignments)):
         return False
-    line.variables |= {found[1]: found[2] for found in assignments if found}
+    lexer.variables |= {match[1]: match[2] for match in assignments if match}
     exported.update(word.partition("=")[0] for word in words[1:] if is_export)
     return True
 
 
-def _bare(commands: list[list[str]], line: ShellLexer) -> DockerRunCommand:
+def _parse_bare_flags(commands: list[list[str]], lexer: ShellLexer) -> DockerRunCommand:
     """Reads text that has only flags and an image, without `docker run` before them."""
     first = [*commands[0], "", ""] if commands else ["", ""]
-    is_program = re.fullmatch(_PROGRAM, _name(first[0])) or first[0] in _WRAPPERS
+    is_program = re.fullmatch(_PROGRAM, _program_name(first[0])) or first[0] in _WRAPPERS
     is_other = first[0][:1] != "-" and {"run", "exec", "up", "start", "shell"} & set(first[:2])
     if not (is_program or is_other):
         words = [word for command in commands for word in command]
-        return DockerRunCommand(words, line.folder, line.variables, unset=line.unset)
-    said = " ".join(first)
-    if re.search(r"docker[ -]compose ", said):
+        return DockerRunCommand(words, lexer.folder, lexer.variables, unset=lexer.unset)
+    first_command = " ".join(first)
+    if re.search(r"docker[ -]compose ", first_command):
         raise MatrixError("this line starts Docker Compose. Name the Compose file under `compose`.")
-    if re.search(r"docker (container )?(exec|start|attach) ", said):
+    if re.search(r"docker (container )?(exec|start|attach) ", first_command):
         raise MatrixError(
             "this line uses a container that exists. Name the container under `container`."
         )
@@ -136,20 +146,22 @@ def find_docker_run(
     `names_image` says whether the words after `run` include the image. If they do not, the command
     continues on the next line.
     """
-    line, exported = ShellLexer(text, folder), set(os.environ)
-    others: list[list[str]] = []
-    while not line.is_at_end:
-        words, end = line.command()
-        if found := _as_run(words, line, exported):
+    lexer, exported = ShellLexer(text, folder), set(os.environ)
+    other_commands: list[list[str]] = []
+    while not lexer.is_at_end:
+        words, end = lexer.command()
+        if run_command := _parse_docker_run(words, lexer, exported):
             break
-        others += [words] if words and not _prepare(words, line, exported) else []
+        other_commands += (
+            [words] if words and not _apply_setup_command(words, lexer, exported) else []
+        )
     else:
-        return _bare(others, line)
-    while end == NEW_LINE and not names_image(found.words):
-        words, end = line.command()
-        found.words += words
+        return _parse_bare_flags(other_commands, lexer)
+    while end == NEW_LINE and not names_image(run_command.words):
+        words, end = lexer.command()
+        run_command.words += words
     # The rest is not parsed, because it may be the program's output, with unclosed quotes.
-    if has_docker_run(re.sub(r"(?m)(^|\s)#.*", "", line.rest)):
+    if has_docker_run(re.sub(r"(?m)(^|\s)#.*", "", lexer.rest)):
         raise MatrixError("the text has several `docker run` commands. Keep one.")
-    found.left_out += ["the commands before `docker run`"] if others else []
-    return found
+    run_command.left_out += ["the commands before `docker run`"] if other_commands else []
+    return run_command

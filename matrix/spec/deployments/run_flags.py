@@ -4,7 +4,7 @@ import re
 
 from matrix.errors import MatrixError
 
-_SHORT = {
+_SHORT_FLAGS = {
     "a": "attach",
     "c": "cpu-shares",
     "d": "detach",
@@ -57,15 +57,15 @@ def is_true(value: str) -> bool:
 
 def _with_plain_dashes(word: str) -> str:
     """Restores the hyphens of a flag, which word processors and blogs turn into a dash."""
-    if not (found := re.fullmatch(r"-?[–—−]-?([\w-]+)(=.*)?", word, re.DOTALL)):
+    if not (match := re.fullmatch(r"-?[–—−]-?([\w-]+)(=.*)?", word, re.DOTALL)):
         return word
-    is_short = re.fullmatch(rf"[diPqt]*[{''.join(_SHORT)}]", found[1]) and found[1] != "ip"
-    return f"{'-' if is_short else '--'}{found[1]}{found[2] or ''}"
+    is_short = re.fullmatch(rf"[diPqt]*[{''.join(_SHORT_FLAGS)}]", match[1]) and match[1] != "ip"
+    return f"{'-' if is_short else '--'}{match[1]}{match[2] or ''}"
 
 
-def split_flags(written: list[str]) -> tuple[Flags, list[str]]:
+def split_flags(arguments: list[str]) -> tuple[Flags, list[str]]:
     """Returns the flags by their long names, and the remaining words: the image and its command."""
-    words = list(written)
+    words = list(arguments)
     flags: Flags = []
     while words and (word := _with_plain_dashes(words[0])).startswith("-"):
         del words[0]
@@ -74,7 +74,7 @@ def split_flags(written: list[str]) -> tuple[Flags, list[str]]:
         if word.startswith("--"):
             name, has_value, value = word[2:].partition("=")
         else:
-            name, has_value = _SHORT.get(word[1:2], word[:2]), word[2:]
+            name, has_value = _SHORT_FLAGS.get(word[1:2], word[:2]), word[2:]
             value = has_value.removeprefix("=")
             if name in SWITCHES and has_value and has_value[0] != "=":
                 words.insert(0, f"-{value}")

@@ -17,7 +17,7 @@ from matrix.spec.scripts.script import PARENTHESES
 UNKNOWN = "\ue000"
 NEW_LINE = "\n"
 # Marks the point where an expansion splits one word into two.
-_BREAK = "\ue001"
+_WORD_BREAK = "\ue001"
 _WINDOWS_PROMPT = r"(?:PS\b[^>\n]*|[A-Za-z]:\\[^>\n]*)>"
 _PROMPT = re.compile(
     rf"^[ \t]*(?:\([^()\n]+\) )*(?:{_WINDOWS_PROMPT}|More\?|>>? |[$%❯] "
@@ -34,43 +34,43 @@ _END = re.compile(r"&&|\|[|&]?|[;&\n]")
 _REDIRECT = re.compile(r"(?:\d|&|\*)?(?:>>?|<{1,3})&?[ \t]*")
 # `<hidden>` and `<your image>` are placeholders, not redirections.
 _PLACEHOLDER = r"<\w(?:[\w ./:-]*\w)?>"
-_SINGLE = r"'[^']*'|[‘’][^‘’\n]*[‘’](?![^\W_])"
+_SINGLE_QUOTED = r"'[^']*'|[‘’][^‘’\n]*[‘’](?![^\W_])"
 _BRACED = r"\$\{(?:[^{}]|\{[^{}]*\})*\}"
-_OF_SH = rf"\${PARENTHESES}|`[^`\s][^`\n]*`|{_BRACED}|\$[A-Za-z_]\w*|\$[\d@*?$]"
-_OF_POWERSHELL = rf"\${PARENTHESES}|{_BRACED}|\$(?i:pwd\.path|env:\w+)|\$\w+"
-_OF_CMD = r"%[A-Za-z_]\w*%"
+_SH_EXPANSION = rf"\${PARENTHESES}|`[^`\s][^`\n]*`|{_BRACED}|\$[A-Za-z_]\w*|\$[\d@*?$]"
+_POWERSHELL_EXPANSION = rf"\${PARENTHESES}|{_BRACED}|\$(?i:pwd\.path|env:\w+)|\$\w+"
+_CMD_EXPANSION = r"%[A-Za-z_]\w*%"
 _PARAMETER = re.compile(r"\$\{?(?i:env:)?(\w+)(?i:\.path)?(?:(:?)([-=?+])(.*))?", re.DOTALL)
 # The command substitutions whose output is known, each with the variable that has the same value.
-_PRINTS = {
+_KNOWN_SUBSTITUTIONS = {
     **dict.fromkeys(("pwd", "get-location", "realpath .", "$pwd", "$pwd.path"), "PWD"),
     "id -u": "UID",
     "id -g": "GID",
 }
 
 
-class _Shell:
+class _ShellSyntax:
     def __init__(self, escape: str, variable: str, escaped_in_quotes: str, is_posix: bool) -> None:
         # Only sh splits a variable's value into words, and has case-sensitive variable names.
         self.is_posix = is_posix
         self.variable = re.compile(variable, re.DOTALL)
         self.in_quotes = re.compile(rf"{escaped_in_quotes}|{variable}|.", re.DOTALL)
-        double = rf'"(?>(?:{escaped_in_quotes}|{variable}|[^"])*)"|[“”„][^“”„]*[“”]'
+        double_quoted = rf'"(?>(?:{escaped_in_quotes}|{variable}|[^"])*)"|[“”„][^“”„]*[“”]'
         # In sh, a line continuation may be in the middle of a word.
         joined = r"\\\n(?=[^\s-])|" if is_posix else ""
         self.part = re.compile(
-            rf"{joined}(?!{_CONTINUATION})(?:{variable}|{double}|{_SINGLE}|{_PLACEHOLDER}"
+            rf"{joined}(?!{_CONTINUATION})(?:{variable}|{double_quoted}|{_SINGLE_QUOTED}|{_PLACEHOLDER}"
             rf"|{escape}[^\n]|[^\s\"'“”„;&|<>])",
             re.DOTALL,
         )
 
 
-_SH = _Shell(r"\\", _OF_SH, r'\\[$`"\\\n]', is_posix=True)
+_SH = _ShellSyntax(r"\\", _SH_EXPANSION, r'\\[$`"\\\n]', is_posix=True)
 # On Windows, \" reaches the program as a literal quote.
-_POWERSHELL = _Shell("`", _OF_POWERSHELL, r'`.|\\"(?=\S)', is_posix=False)
-_CMD = _Shell(r"\^", _OF_CMD, r'\\"(?=\S)', is_posix=False)
+_POWERSHELL = _ShellSyntax("`", _POWERSHELL_EXPANSION, r'`.|\\"(?=\S)', is_posix=False)
+_CMD = _ShellSyntax(r"\^", _CMD_EXPANSION, r'\\"(?=\S)', is_posix=False)
 
 
-def _shell_of(text: str) -> _Shell:
+def _detect_shell(text: str) -> _ShellSyntax:
     unquoted = re.sub(r"'[^'\n]*'", "", text)
     if re.search(r"(?m)^\s*PS\b.*>|\s`(\s|$)|\$\{?(?i:env):", unquoted):
         return _POWERSHELL
@@ -92,10 +92,10 @@ class ShellLexer:
 
     def __post_init__(self) -> None:
         text = re.sub(r"\r\n?", "\n", self.text).replace("\xa0", " ")
-        text = re.sub(f"[\ufeff\u200b{UNKNOWN}{_BREAK}]", "", text)
+        text = re.sub(f"[\ufeff\u200b{UNKNOWN}{_WORD_BREAK}]", "", text)
         text = strip_log_prefixes(_FENCE.sub("", text)).strip()
         text = re.sub(r"\A(`+)([^`].*[^`])\1\Z", r"\2", text, flags=re.DOTALL)
-        self._shell = _shell_of(text)
+        self._shell = _detect_shell(text)
         # A leading # is taken as root's prompt only if the text would otherwise be all comments.
         is_all_comment = not re.search(r"(?m)^\s*[^#\s]", re.sub(_CONTINUATION, " ", text))
         self.text = _PROMPT.sub("", text.removeprefix("# ") if is_all_comment else text)
@@ -110,9 +110,9 @@ class ShellLexer:
         return self.text[self._position :]
 
     def _take(self, pattern: re.Pattern[str]) -> str:
-        found = pattern.match(self.text, self._position)
-        self._position = found.end() if found else self._position
-        return found[0] if found else ""
+        match = pattern.match(self.text, self._position)
+        self._position = match.end() if match else self._position
+        return match[0] if match else ""
 
     def command(self) -> tuple[list[str], str]:
         """Returns the next command's words, without redirections, and the operator that ends it."""
@@ -125,59 +125,65 @@ class ShellLexer:
             parts = list(iter(lambda: self._take(self._shell.part), ""))
             if not (parts or is_redirect or self.is_at_end):
                 raise MatrixError("the line has a quote that is never closed. Close the quote.")
-            words += [] if is_redirect else self._fields(parts)
+            words += [] if is_redirect else self._expand_word(parts)
         return words, ""
 
-    def _fields(self, parts: list[str]) -> list[str]:
+    def _expand_word(self, parts: list[str]) -> list[str]:
         start = re.match(r"([A-Za-z_]\w*=)?", "".join(parts))
         assert start
-        is_assignment, at = bool(start[0]), start.end()
-        if parts[at : at + 1] == ["~"] and parts[at + 1 : at + 2] in ([], ["/"], [":"], ["\\"]):
-            parts = [*parts[:at], "${HOME}" if self._shell.is_posix else "~", *parts[at + 1 :]]
+        is_assignment, value_start = bool(start[0]), start.end()
+        if parts[value_start : value_start + 1] == ["~"] and parts[
+            value_start + 1 : value_start + 2
+        ] in ([], ["/"], [":"], ["\\"]):
+            parts = [
+                *parts[:value_start],
+                "${HOME}" if self._shell.is_posix else "~",
+                *parts[value_start + 1 :],
+            ]
         if not self._shell.is_posix and re.match(" += ", self.rest):
             # PowerShell's `$name = value`.
             return ["".join(parts)]
         # After NAME=, the author means one word even if the expanded value has spaces.
-        splits = self._shell.is_posix and not is_assignment
-        fields = "".join(self._expanded(parts, splits)).split(_BREAK)
+        split_words = self._shell.is_posix and not is_assignment
+        fields = "".join(self._expand_parts(parts, split_words)).split(_WORD_BREAK)
         is_quoted = any(part[0] in "\"'“”„‘’" for part in parts)
         return [word for word in fields if word] or [""] * is_quoted
 
-    def _expanded(self, parts: list[str], splits: bool = False) -> Iterator[str]:
+    def _expand_parts(self, parts: list[str], split_words: bool = False) -> Iterator[str]:
         for part in parts:
             if len(part) == 1 or part[0] == "<":
                 yield part
             elif self._shell.variable.fullmatch(part):
-                value = self._value(part)
-                yield re.sub(r"\s+", _BREAK, value) if splits else value
+                value = self._expand_variable(part)
+                yield re.sub(r"\s+", _WORD_BREAK, value) if split_words else value
             elif part[0] in "'‘’":
                 # Typographic single quotes may enclose typographic double quotes.
                 inner = part[1:-1] if part[0] == "'" else re.sub("[“”]", '"', part[1:-1])
                 yield inner if self._shell.is_posix else inner.replace('\\"', '"')
             elif part[0] in '"“”„':
-                yield from self._expanded(self._shell.in_quotes.findall(part[1:-1]))
+                yield from self._expand_parts(self._shell.in_quotes.findall(part[1:-1]))
             else:
                 yield part[1].strip("\n")
 
     def _lookup(self, name: str) -> str | None:
-        known = {"HOME": os.path.expanduser("~"), **self.variables, "PWD": str(self.folder)}
+        variables = {"HOME": os.path.expanduser("~"), **self.variables, "PWD": str(self.folder)}
         if hasattr(os, "getuid"):
-            known = {"UID": str(os.getuid()), "GID": str(os.getgid()), **known}
+            variables = {"UID": str(os.getuid()), "GID": str(os.getgid()), **variables}
         if self._shell.is_posix:
             # ${pwd} is PowerShell's spelling, on a line that may otherwise look like sh.
-            return known.get(name, known["PWD"] if name == "pwd" else None)
-        known = {"USERPROFILE": known["HOME"], **known, "CD": known["PWD"]}
-        return {key.upper(): value for key, value in known.items()}.get(name.upper())
+            return variables.get(name, variables["PWD"] if name == "pwd" else None)
+        variables = {"USERPROFILE": variables["HOME"], **variables, "CD": variables["PWD"]}
+        return {key.upper(): value for key, value in variables.items()}.get(name.upper())
 
-    def _value(self, part: str) -> str:
+    def _expand_variable(self, part: str) -> str:
         if part.startswith(("$(", "`")):
-            printed = _PRINTS.get(" ".join(part.lstrip("$")[1:-1].lower().split()))
-            return (self._lookup(printed) if printed else None) or UNKNOWN
+            equivalent = _KNOWN_SUBSTITUTIONS.get(" ".join(part.lstrip("$")[1:-1].lower().split()))
+            return (self._lookup(equivalent) if equivalent else None) or UNKNOWN
         text = f"${part[1:-1]}" if part[0] == "%" else part.removesuffix("}")
-        found = _PARAMETER.fullmatch(text)
-        if not found or found[1].isdecimal():
+        match = _PARAMETER.fullmatch(text)
+        if not match or match[1].isdecimal():
             return UNKNOWN
-        name, colon, operator, written = found.groups()
+        name, colon, operator, operand = match.groups()
         value = self._lookup(name)
         is_set = bool(value) if colon else value is not None
         if not operator:
@@ -187,6 +193,8 @@ class ShellLexer:
             raise MatrixError(f"${name} is not set, and the line needs it. Export the variable.")
         if is_set != (operator == "+"):
             return (value or "") if is_set else ""
-        other = "".join(self._expanded(self._shell.part.findall(written.replace(" ", "' '"))))
-        self.variables |= {name: other} if operator == "=" else {}
-        return other
+        alternative = "".join(
+            self._expand_parts(self._shell.part.findall(operand.replace(" ", "' '")))
+        )
+        self.variables |= {name: alternative} if operator == "=" else {}
+        return alternative

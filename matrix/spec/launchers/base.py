@@ -38,12 +38,12 @@ class Launcher(ABC):
 
     # Checking a spec.
 
-    def unusable_settings(self, leaves: FlatSettings) -> UnusableSettings:
+    def unusable_settings(self, flat_settings: FlatSettings) -> UnusableSettings:
         """Returns the settings that an environment with these flat settings cannot use."""
         return UnusableSettings("launcher", self.ignored, self.why_ignored)
 
     @abstractmethod
-    def find_problem(self, settings: Settings, leaves: FlatSettings) -> SettingProblem:
+    def find_problem(self, settings: Settings, flat_settings: FlatSettings) -> SettingProblem:
         """Returns the first key that this launcher cannot apply, and the reason."""
 
     @abstractmethod

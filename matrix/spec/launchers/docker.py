@@ -14,7 +14,7 @@ from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import SettingTrait
 from matrix.spec.wsl import WSL_PREFIX
 
-_OWN_IMAGE_KEYS = ("image", "dockerfile")
+_USER_IMAGE_KEYS = ("image", "dockerfile")
 _CREDENTIAL = re.compile(
     r"https?://([^/\s]+@|[^/\s]+/t/|\S*[?&][\w-]*(token|key|sig|signature|password)=)", re.I
 )
@@ -25,9 +25,9 @@ class DockerLauncher(Launcher):
     title = "Docker"
     needs_daemon = True
 
-    def unusable_settings(self, leaves: FlatSettings) -> UnusableSettings:
-        for key in _OWN_IMAGE_KEYS:
-            if key in leaves:
+    def unusable_settings(self, flat_settings: FlatSettings) -> UnusableSettings:
+        for key in _USER_IMAGE_KEYS:
+            if key in flat_settings:
                 others = tuple(
                     name for name in SETTINGS.having(SettingTrait.INSTALLS) if name != key
                 )
@@ -36,13 +36,13 @@ class DockerLauncher(Launcher):
         reason = "this setting needs launcher: host or venv, or your own image"
         return UnusableSettings("launcher", ("interpreter",), reason)
 
-    def find_problem(self, settings: Settings, leaves: FlatSettings) -> SettingProblem:
+    def find_problem(self, settings: Settings, flat_settings: FlatSettings) -> SettingProblem:
         if (settings.machine or "").startswith(WSL_PREFIX):
             return "machine", (
                 "the Docker daemon inside a WSL distribution cannot be reached from Windows. "
                 "Remove machine to use Docker Desktop, or run matrix inside WSL."
             )
-        for key, value in leaves.items():
+        for key, value in flat_settings.items():
             # These URLs are written into the Dockerfile, and so into the image's history.
             if SETTINGS.has_trait(key, SettingTrait.IN_DOCKERFILE) and _CREDENTIAL.search(
                 str(value)
@@ -63,7 +63,7 @@ class DockerLauncher(Launcher):
         return False
 
     def builds_from(self, keys: Collection[str]) -> bool:
-        return not any(key in keys for key in _OWN_IMAGE_KEYS)
+        return not any(key in keys for key in _USER_IMAGE_KEYS)
 
     def default_python(self) -> str:
         return str(load_catalogue()["default_python"])

@@ -15,7 +15,7 @@ from matrix.spec.wsl import WSL_PREFIX
 
 
 class ProcessLauncher(Launcher):
-    def find_problem(self, settings: Settings, leaves: FlatSettings) -> SettingProblem:
+    def find_problem(self, settings: Settings, flat_settings: FlatSettings) -> SettingProblem:
         machine = settings.machine or ""
         if re.match(r"(?!ssh:)\w+://", machine) and not machine.startswith(WSL_PREFIX):
             return "machine", (

@@ -15,14 +15,16 @@ class VenvLauncher(ProcessLauncher):
     ignored = ("base",)
     why_ignored = "this setting needs Docker. Use launcher: docker"
 
-    def find_problem(self, settings: Settings, leaves: FlatSettings) -> SettingProblem:
-        given = set(map(top_level_setting, leaves))
-        for setting in sorted(given.intersection(SETTINGS.having(SettingTrait.NEEDS_CONTAINER))):
+    def find_problem(self, settings: Settings, flat_settings: FlatSettings) -> SettingProblem:
+        setting_names = set(map(top_level_setting, flat_settings))
+        for setting in sorted(
+            setting_names.intersection(SETTINGS.having(SettingTrait.NEEDS_CONTAINER))
+        ):
             return setting, (
                 "this needs Docker, and the environment runs in a virtualenv. Start a Docker "
                 f"daemon and use launcher: docker, or set '{setting}: null' on the environment."
             )
-        return super().find_problem(settings, leaves)
+        return super().find_problem(settings, flat_settings)
 
     def fallback_note(self, machine: str | None) -> str:
         where = f" on {machine}" if machine else ""

@@ -21,8 +21,8 @@ class PackageFileFormat:
     reader: str
     # Regular expressions for the end of the file's name, and for a line of content that
     # distinguishes this format from the later formats in FORMATS.
-    ending: str
-    sign: str = ""
+    name_pattern: str
+    content_pattern: str = ""
 
 
 FORMATS = (
@@ -47,17 +47,20 @@ FORMATS = (
     ),
 )
 KNOWN_FORMAT_NAMES = ", ".join(kind.title for kind in reversed(FORMATS))
-_CHOICE = re.compile(r"(.*?)\s*\[([\w.,\s-]*)\]")
+_FILE_WITH_EXTRAS = re.compile(r"(.*?)\s*\[([\w.,\s-]*)\]")
 
 
 def split_extras(reference: str) -> tuple[str, list[str]]:
     """Splits `pyproject.toml[gpu,test]` into the file and its extras or groups."""
-    found = _CHOICE.fullmatch(reference)
-    return (found[1], found[2].replace(",", " ").split()) if found else (reference, [])
+    match = _FILE_WITH_EXTRAS.fullmatch(reference)
+    return (match[1], match[2].replace(",", " ").split()) if match else (reference, [])
 
 
 def has_package_file_name(name: str) -> bool:
-    return any(re.search(f"({kind.ending})$", Path(name).name.lower()) for kind in FORMATS)
+    return any(
+        re.search(f"({file_format.name_pattern})$", Path(name).name.lower())
+        for file_format in FORMATS
+    )
 
 
 def detect_package_file_format(path: Path) -> PackageFileFormat | None:
@@ -66,18 +69,25 @@ def detect_package_file_format(path: Path) -> PackageFileFormat | None:
         if has_package_file_name(path.name)
         else b""
     )
-    fitting = (
-        kind
-        for kind in FORMATS
-        if re.search(f"({kind.ending})$", path.name.lower())
-        and re.search(kind.sign.encode(), data, re.MULTILINE)
+    matching_formats = (
+        file_format
+        for file_format in FORMATS
+        if re.search(f"({file_format.name_pattern})$", path.name.lower())
+        and re.search(file_format.content_pattern.encode(), data, re.MULTILINE)
     )
     # Other tools' lock files are JSON (Pipfile.lock), TOML or YAML, and are not requirements files.
     is_other_lock = path.suffix.lower() == ".lock" and re.search(rb"(?m)^(\{|\[\[|\w+:\s)", data)
-    return next((kind for kind in fitting if kind.sign or not is_other_lock), None)
+    return next(
+        (
+            file_format
+            for file_format in matching_formats
+            if file_format.content_pattern or not is_other_lock
+        ),
+        None,
+    )
 
 
-def read_package_file(path: Path, chosen: list[str], where: object) -> PackageListing:
+def read_package_file(path: Path, extras: list[str], where: object) -> PackageListing:
     """Reads a package file of any known format.
 
     `extras` names the extras and groups to include, and `where` is the spec value whose line errors
@@ -86,13 +96,13 @@ def read_package_file(path: Path, chosen: list[str], where: object) -> PackageLi
     if path.name == "pyproject.toml" and not detect_package_file_format(path):
         fix = "Name the project's requirements or lock file."
         raise error_at(where, f"{path} has no [project] or [tool.poetry] table. {fix}")
-    if not (kind := detect_package_file_format(path)):
+    if not (file_format := detect_package_file_format(path)):
         raise error_at(
             where, f"{path} is not in a known format of package file. Known: {KNOWN_FORMAT_NAMES}."
         )
-    listing = PackageListing(path, chosen)
-    importlib.import_module(f"{__name__}.{kind.reader}").read(listing)
+    listing = PackageListing(path, extras)
+    importlib.import_module(f"{__name__}.{file_format.reader}").read(listing)
     listing.make_portable()
-    if chosen and not listing.has_choices:
-        raise error_at(where, f"{path.name} has no extras or groups. Remove [{','.join(chosen)}].")
+    if extras and not listing.has_extras:
+        raise error_at(where, f"{path.name} has no extras or groups. Remove [{','.join(extras)}].")
     return listing

@@ -28,14 +28,14 @@ _SELECTORS = {
 }
 
 
-def _lines(listing: PackageListing, key: str, value: Any) -> list[str]:
+def _string_list(listing: PackageListing, key: str, value: Any) -> list[str]:
     lines = value if isinstance(value, list) else [value]
     if any(isinstance(line, dict | list) for line in lines):
         raise MatrixError(f"{listing.path}: '{key}:' must be a list with one name on each line.")
     return [line for line in lines if line]
 
 
-def _channel(listing: PackageListing, name: str) -> None:
+def _add_channel(listing: PackageListing, name: str) -> None:
     name = with_location_of(_SUBDIR.sub("", name), name)
     if _DEFAULTS.fullmatch(name):
         listing.leave_out("the defaults channel, which is replaced by conda-forge")
@@ -43,30 +43,32 @@ def _channel(listing: PackageListing, name: str) -> None:
         listing.append_to_setting("channels", name)
 
 
-def add_package(listing: PackageListing, item: Any, marker: str = "") -> None:
+def add_package(listing: PackageListing, entry: Any, marker: str = "") -> None:
     """Adds one conda package, such as `conda-forge::numpy=1.26`, to the listing."""
-    where = item if getattr(item, "place", "") else listing.file_location
+    where = entry if getattr(entry, "place", "") else listing.file_location
     listing.count_entry(where)
-    if not (found := _PACKAGE.fullmatch(str(item))):
-        raise error_at(where, f"{item!r} is not a conda package such as numpy=1.26.")
-    channel, name, wanted = found[1], found[2].lower(), found[3].strip()
-    if not wanted and looks_like_file_name(name):
+    if not (match := _PACKAGE.fullmatch(str(entry))):
+        raise error_at(where, f"{entry!r} is not a conda package such as numpy=1.26.")
+    channel, name, specifier = match[1], match[2].lower(), match[3].strip()
+    if not specifier and looks_like_file_name(name):
         raise error_at(
             where, f"'{name}' looks like a file. To read the file, write `-r {name}` under 'pip:'."
         )
     if channel:
-        _channel(listing, with_location_of(channel, where))
+        _add_channel(listing, with_location_of(channel, where))
     # `numpy 1.26.4 py311_0` is `numpy=1.26.4=py311_0`.
-    wanted = re.sub(r"^=*\s*([\d*][^\s=,|]*)\s+(?=[\w*]+$)", r"=\1=", wanted)
-    leaf = f"packages.{CONDA_PREFIX}{name}"
-    if name == "python" and (version := re.match(r"=*\s*(\d+\.\d+(\.\d+)?)", wanted)):
-        listing.leaves["python"] = with_location_of(version[1], where)
+    specifier = re.sub(r"^=*\s*([\d*][^\s=,|]*)\s+(?=[\w*]+$)", r"=\1=", specifier)
+    key = f"packages.{CONDA_PREFIX}{name}"
+    if name == "python" and (version := re.match(r"=*\s*(\d+\.\d+(\.\d+)?)", specifier)):
+        listing.flat_settings["python"] = with_location_of(version[1], where)
     elif marker:
-        lines = [listing.leaves.get(leaf), f"{wanted}; {marker}"]
-        listing.leaves[leaf] = with_location_of(LINE_SEPARATOR.join(filter(None, lines)), where)
-    elif not wanted or listing.leaves.get(leaf, ANY_VERSION) in (ANY_VERSION, wanted):
-        listing.leaves[leaf] = with_location_of(
-            wanted or listing.leaves.get(leaf, ANY_VERSION), where
+        lines = [listing.flat_settings.get(key), f"{specifier}; {marker}"]
+        listing.flat_settings[key] = with_location_of(
+            LINE_SEPARATOR.join(filter(None, lines)), where
+        )
+    elif not specifier or listing.flat_settings.get(key, ANY_VERSION) in (ANY_VERSION, specifier):
+        listing.flat_settings[key] = with_location_of(
+            specifier or listing.flat_settings.get(key, ANY_VERSION), where
         )
     else:
         raise error_at(where, f"{name} is listed twice. Keep one line.")
@@ -76,32 +78,42 @@ def adapt_to_conda_forge(
     listing: PackageListing, channels: Iterable[str], lines: list[str]
 ) -> None:
     """Makes an export installable from conda-forge, which lacks the defaults channel's builds."""
-    listing.leaves["python.from"] = "conda-forge"
+    listing.flat_settings["python.from"] = "conda-forge"
     if not uses_defaults_channel(set(channels), lines):
         return
     prefix = f"packages.{CONDA_PREFIX}"
-    own = {leaf: wanted for leaf, wanted in listing.leaves.items() if leaf.startswith(prefix)}
-    kept = portable_packages({leaf.removeprefix(prefix): wanted for leaf, wanted in own.items()})
-    for leaf in own:
-        del listing.leaves[leaf]
-    for name, wanted in kept.items():
-        listing.leaves[prefix + name] = with_location_of(wanted, own.get(prefix + name))
+    conda_packages = {
+        key: specifier for key, specifier in listing.flat_settings.items() if key.startswith(prefix)
+    }
+    portable = portable_packages(
+        {key.removeprefix(prefix): specifier for key, specifier in conda_packages.items()}
+    )
+    for key in conda_packages:
+        del listing.flat_settings[key]
+    for name, specifier in portable.items():
+        listing.flat_settings[prefix + name] = with_location_of(
+            specifier, conda_packages.get(prefix + name)
+        )
     listing.leave_out("the builds of the defaults channel, and Python's patch release")
-    if dropped := [leaf[len(prefix) :] for leaf in own if leaf not in listing.leaves]:
+    if dropped := [
+        key[len(prefix) :] for key in conda_packages if key not in listing.flat_settings
+    ]:
         listing.leave_out("system libraries, which are installed as needed", *dropped)
-    if python := listing.leaves.get("python"):
-        listing.leaves["python"] = with_location_of(".".join(python.split(".")[:2]), python)
+    if python := listing.flat_settings.get("python"):
+        listing.flat_settings["python"] = with_location_of(".".join(python.split(".")[:2]), python)
 
 
-def _entry(listing: PackageListing, item: Any) -> None:
-    if not isinstance(item, dict):
-        add_package(listing, item)
+def _add_dependency(listing: PackageListing, entry: Any) -> None:
+    if not isinstance(entry, dict):
+        add_package(listing, entry)
         return
-    for key, value in item.items():
+    for key, value in entry.items():
         if key == "pip":
-            RequirementsReader(listing).read_lines(_lines(listing, key, value), listing.path.parent)
+            RequirementsReader(listing).read_lines(
+                _string_list(listing, key, value), listing.path.parent
+            )
         elif key in _SELECTORS:
-            for line in _lines(listing, key, value):
+            for line in _string_list(listing, key, value):
                 add_package(listing, line, _SELECTORS[key])
         else:
             raise error_at(key, f"'{key}:' is not a conda package such as numpy=1.26, or 'pip:'.")
@@ -111,19 +123,19 @@ def read(listing: PackageListing) -> None:
     document = parse_document(read_package_file_bytes(listing.path), listing.path)
     if not isinstance(document, dict) or not isinstance(document.get("dependencies"), list):
         raise MatrixError(f"{listing.path}: a conda environment needs a 'dependencies:' list.")
-    channels = _lines(listing, "channels", document.get("channels"))
+    channels = _string_list(listing, "channels", document.get("channels"))
     for name in channels:
-        _channel(listing, name)
-    for item in filter(None, document["dependencies"]):
-        _entry(listing, item)
-    lines = [item for item in document["dependencies"] if isinstance(item, str)]
+        _add_channel(listing, name)
+    for entry in filter(None, document["dependencies"]):
+        _add_dependency(listing, entry)
+    lines = [entry for entry in document["dependencies"] if isinstance(entry, str)]
     adapt_to_conda_forge(listing, channels, lines)
     variables = document.get("variables") or {}
     if not isinstance(variables, dict):
         raise MatrixError(f"{listing.path}: 'variables:' must be a mapping, such as {{NAME: 1}}.")
     for name, value in variables.items():
         secrets.register_variable_secrets(name, str(value))
-        listing.leaves[f"env.{name}"] = "" if value is None else value
+        listing.flat_settings[f"env.{name}"] = "" if value is None else value
     if unknown := sorted(
         document.keys() - {"name", "prefix", "channels", "dependencies", "variables"}
     ):

@@ -11,30 +11,30 @@ from matrix.spec.package_files.listing import (
 )
 from matrix.spec.package_rows import CONDA_HEADER, parse_conda_pin, parse_conda_row, parse_conda_url
 
-_NO_ROW = re.compile(r"#.*|@EXPLICIT|Name\s+Version\b.*|[─-]*")
+_IGNORED_LINE = re.compile(r"#.*|@EXPLICIT|Name\s+Version\b.*|[─-]*")
 
 
 def read(listing: PackageListing) -> None:
     packages, channels = [], set()
-    for number, written in enumerate(read_package_file_text(listing.path).splitlines(), start=1):
-        line, place = written.strip(), f"{listing.path}:{number}"
-        if _NO_ROW.fullmatch(line) or CONDA_HEADER.fullmatch(line):
+    for number, raw_line in enumerate(read_package_file_text(listing.path).splitlines(), start=1):
+        line, location = raw_line.strip(), f"{listing.path}:{number}"
+        if _IGNORED_LINE.fullmatch(line) or CONDA_HEADER.fullmatch(line):
             continue
-        table_row, file = parse_conda_row(line), parse_conda_url(line)
-        row = table_row or file or parse_conda_pin(line)
-        if not row or (file and not file.channel):
-            raise error_at(located_string("", place), f"{line!r} is not NAME=VERSION=BUILD.")
-        if row.is_editable and not file:
+        table_row, url_row = parse_conda_row(line), parse_conda_url(line)
+        row = table_row or url_row or parse_conda_pin(line)
+        if not row or (url_row and not url_row.channel):
+            raise error_at(located_string("", location), f"{line!r} is not NAME=VERSION=BUILD.")
+        if row.is_editable and not url_row:
             listing.leave_out(LOCAL_PROJECTS_NOTE, row.name)
-        elif row.is_from_pip and not file:
-            listing.add_requirement(located_string(f"{row.name}=={row.version}", place))
+        elif row.is_from_pip and not url_row:
+            listing.add_requirement(located_string(f"{row.name}=={row.version}", location))
         else:
-            if file:
+            if url_row:
                 listing.leave_out("the files' URLs, so each build comes from its channel")
-            if table_row or file:
+            if table_row or url_row:
                 # The channel column is empty for Anaconda's `defaults` channel.
                 channels.add(row.channel or "defaults")
             packages.append(row.conda_pin)
             prefix = f"{row.channel}::" if row.channel else ""
-            add_package(listing, located_string(prefix + row.conda_pin, place))
+            add_package(listing, located_string(prefix + row.conda_pin, location))
     adapt_to_conda_forge(listing, channels, packages)

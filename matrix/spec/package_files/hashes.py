@@ -26,20 +26,20 @@ LockedFile = tuple[str, str]
 
 def validate_hashes(hashes: Iterable[str], where: object) -> list[str]:
     """Returns the distinct hashes in lower case, and refuses a malformed hash."""
-    found = list(dict.fromkeys(one.lower() for one in hashes))
-    for one in found:
-        algorithm, _, digits = one.partition(":")
+    distinct = list(dict.fromkeys(entry.lower() for entry in hashes))
+    for entry in distinct:
+        algorithm, _, digits = entry.partition(":")
         if len(digits) != HASH_LENGTHS.get(algorithm) or not re.fullmatch(r"[\da-f]+", digits):
             raise error_at(
                 where,
-                f"the hash '{one[:80]}' is not sha256: with 64 hexadecimal digits. The hash may "
+                f"the hash '{entry[:80]}' is not sha256: with 64 hexadecimal digits. The hash may "
                 "have been cut short. Copy it again.",
             )
-    return found
+    return distinct
 
 
 def verify_wheel_hash(wheel: Path, hashes: Sequence[str], where: object) -> None:
-    for algorithm in {one.partition(":")[0] for one in hashes}:
+    for algorithm in {entry.partition(":")[0] for entry in hashes}:
         with wheel.open("rb") as file:
             if f"{algorithm}:{hashlib.file_digest(file, algorithm).hexdigest()}" in hashes:
                 return
@@ -48,35 +48,35 @@ def verify_wheel_hash(wheel: Path, hashes: Sequence[str], where: object) -> None
     )
 
 
-def _python_of(tag: Tag) -> str | None:
+def _python_marker(tag: Tag) -> str | None:
     """Returns the marker for the Python versions of a wheel tag.
 
     The marker is empty if every version fits, and None if matrix never builds that kind of Python.
     """
     if tag.interpreter.startswith("py3") or (tag.abi == "none" and tag.interpreter == "cp3"):
         return ""
-    found = re.fullmatch(r"cp3(\d+)", tag.interpreter)
-    if not found or tag.abi.endswith("t"):
+    match = re.fullmatch(r"cp3(\d+)", tag.interpreter)
+    if not match or tag.abi.endswith("t"):
         return None
-    return f'python_version {">=" if tag.abi == "abi3" else "=="} "3.{found[1]}"'
+    return f'python_version {">=" if tag.abi == "abi3" else "=="} "3.{match[1]}"'
 
 
-def _places_of(tag: Tag) -> list[str]:
+def _platform_markers(tag: Tag) -> list[str]:
     if tag.platform == "any":
         return [""]
-    found = re.fullmatch(
+    match = re.fullmatch(
         rf"(?:many)?({'|'.join(_SYSTEMS)})\w*?_({'|'.join(_PROCESSORS)})", tag.platform
     )
     return [
-        f'sys_platform == "{_SYSTEMS[found[1]]}" and platform_machine == "{processor}"'
-        for processor in (_PROCESSORS[found[2]] if found else ())
-        if found
+        f'sys_platform == "{_SYSTEMS[match[1]]}" and platform_machine == "{processor}"'
+        for processor in (_PROCESSORS[match[2]] if match else ())
+        if match
     ]
 
 
-def _either(conditions: Iterable[str]) -> str:
-    listed = sorted(conditions)
-    return "" if "" in listed else f"({' or '.join(listed)})"
+def _any_of(conditions: Iterable[str]) -> str:
+    ordered = sorted(conditions)
+    return "" if "" in ordered else f"({' or '.join(ordered)})"
 
 
 def locked_wheels_marker(names: Iterable[str]) -> str | None:
@@ -85,7 +85,7 @@ def locked_wheels_marker(names: Iterable[str]) -> str | None:
     The result is empty if the hashes apply everywhere, and None if they apply nowhere. Outside the
     marker, the hashes would reject the correct wheel or force a build from source.
     """
-    pythons: dict[str, set[str]] = {}
+    pythons_by_platform: dict[str, set[str]] = {}
     wheels = [name for name in names if name.endswith(".whl")]
     for name in wheels:
         try:
@@ -93,11 +93,14 @@ def locked_wheels_marker(names: Iterable[str]) -> str | None:
         except InvalidWheelFilename:
             continue
         for tag in tags:
-            if (python := _python_of(tag)) is not None:
-                for place in _places_of(tag):
-                    pythons.setdefault(place, set()).add(python)
-    places: dict[str, list[str]] = {}
-    for place, own in pythons.items():
-        places.setdefault(_either(own), []).append(place)
-    cases = [" and ".join(filter(None, (python, _either(own)))) for python, own in places.items()]
+            if (python := _python_marker(tag)) is not None:
+                for platform in _platform_markers(tag):
+                    pythons_by_platform.setdefault(platform, set()).add(python)
+    platforms_by_python: dict[str, list[str]] = {}
+    for platform, markers in pythons_by_platform.items():
+        platforms_by_python.setdefault(_any_of(markers), []).append(platform)
+    cases = [
+        " and ".join(filter(None, (python, _any_of(markers))))
+        for python, markers in platforms_by_python.items()
+    ]
     return "" if not wheels or "" in cases else " or ".join(sorted(cases)) or None

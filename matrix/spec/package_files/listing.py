@@ -77,23 +77,26 @@ def with_location_of(text: str, other: object) -> LocatedString:
 
 def parse_requirement(text: str, where: object) -> Requirement:
     try:
-        found = Requirement(text)
+        requirement = Requirement(text)
     except (InvalidRequirement, RecursionError) as error:
         raise error_at(where, f"{text!r} is not a requirement such as numpy==1.26.4.") from error
-    if not (found.specifier or found.url) and looks_like_file_name(found.name):
+    if not (requirement.specifier or requirement.url) and looks_like_file_name(requirement.name):
         raise error_at(
             where,
-            f"'{found.name}' looks like a file, so no package of that name is installed. Read a "
+            f"'{requirement.name}' looks like a file, so no package of that name is "
+            "installed. Read a "
             "file with `packages: FILE` or `-r FILE`. If the name is a package, give its version.",
         )
-    return found
+    return requirement
 
 
 def split_requirement(text: str) -> tuple[str, LocatedString]:
     """Returns a requirement's canonical name, and the rest as the value of a flat setting."""
-    found = parse_requirement(text, text)
-    wanted = re.sub(r"^==(?=\d+\.\d+\.\d[\w.+]*$)", "", str(found)[len(found.name) :])
-    return canonicalize_name(found.name), with_location_of(wanted or ANY_VERSION, text)
+    requirement = parse_requirement(text, text)
+    specifier = re.sub(
+        r"^==(?=\d+\.\d+\.\d[\w.+]*$)", "", str(requirement)[len(requirement.name) :]
+    )
+    return canonicalize_name(requirement.name), with_location_of(specifier or ANY_VERSION, text)
 
 
 def is_url_or_path(text: str) -> bool:
@@ -103,7 +106,7 @@ def is_url_or_path(text: str) -> bool:
     return bool(_URL.match(first) or re.match(r"[.~]|[^@=<>]*[/\\]", first) or is_archive)
 
 
-def _name_in(url: str) -> str | None:
+def _package_name_in_url(url: str) -> str | None:
     if egg := re.search(r"[#&]egg=([\w.-]+?)(-\d[\w.]*)?(\[[^]]*\])?(==[^&]*)?(&|$)", url):
         return egg[1] + (egg[3] or "")
     file = urllib.parse.unquote(re.split(r"[?#]", url)[0].rpartition("/")[2])
@@ -118,35 +121,35 @@ def _name_in(url: str) -> str | None:
 
 def _local_path(location: str, folder: Path) -> Path:
     if location.startswith("file:"):
-        plain = re.sub(r"^file:(//(localhost)?)?(/(?=[A-Za-z]:))?|#.*", "", location)
-        location = urllib.parse.unquote(plain)
+        quoted_path = re.sub(r"^file:(//(localhost)?)?(/(?=[A-Za-z]:))?|#.*", "", location)
+        location = urllib.parse.unquote(quoted_path)
     return resolve_path(location.replace("\0", ""), folder)
 
 
 @functools.cache
-def _checker(setting: str) -> TypeAdapter[str]:
+def _entry_validator(setting: str) -> TypeAdapter[str]:
     """Returns the validator of a list setting's entries, for use while their line is known."""
-    kinds = {"indexes": Url, "channels": Word, "pip_options": PipOption, "wheels": str}
-    return TypeAdapter(kinds[setting])
+    entry_types = {"indexes": Url, "channels": Word, "pip_options": PipOption, "wheels": str}
+    return TypeAdapter(entry_types[setting])
 
 
 @functools.cache
-def _usual_index() -> str:
+def _default_index() -> str:
     from unearth import PackageFinder
 
     return PackageFinder().sources[0]["url"].rstrip("/")
 
 
-def _both(name: str, first: str, second: str) -> str:
+def _combine_requirements(name: str, first: str, second: str) -> str:
     """Combines two requirements for the same package, so that both apply."""
     if second in first.split(LINE_SEPARATOR) or second == ANY_VERSION:
         return first
     if first == ANY_VERSION:
         return second
-    ranges = [format_requirement("", wanted) for wanted in (first, second)]
+    ranges = [format_requirement("", specifier) for specifier in (first, second)]
     if not all(re.fullmatch(r"[<>=!~][^;|]+", part) for part in ranges):
         return with_location_of(f"{first}{LINE_SEPARATOR}{second}", second)
-    pins = [exact_release(wanted) for wanted in (first, second)]
+    pins = [exact_release(specifier) for specifier in (first, second)]
     if all(pins) and not any(f"{a}.".startswith(f"{b}.") for a, b in (pins, pins[::-1])):
         raise error_at(second, f"{name} is listed as {pins[0]} and as {pins[1]}. Keep one line.")
     return with_location_of(",".join(ranges), second)
@@ -155,68 +158,68 @@ def _both(name: str, first: str, second: str) -> str:
 class PackageListing:
     """The flat settings, hashes and notes that are collected from one package file."""
 
-    def __init__(self, path: Path, chosen: Iterable[str] = ()) -> None:
+    def __init__(self, path: Path, extras: Iterable[str] = ()) -> None:
         self.path = path
         # The extras and dependency groups that were asked for, as in pyproject.toml[gpu].
-        self.chosen = {canonicalize_name(name) for name in chosen}
+        self.extras = {canonicalize_name(name) for name in extras}
         # Whether the file's format has extras or groups.
-        self.has_choices = False
-        self.leaves: dict[str, Any] = {}
+        self.has_extras = False
+        self.flat_settings: dict[str, Any] = {}
         self._left_out: dict[str, list[str]] = {}
-        self._lines = 0
+        self._entry_count = 0
         # The hashes of each release or URL. A key ends with the marker under which they apply.
         self._hashes: dict[str, list[str]] = {}
 
     @property
     def hashes(self) -> list[str]:
-        return [HASH_OPTION.join([release, *own]) for release, own in self._hashes.items()]
+        return [HASH_OPTION.join([release, *digests]) for release, digests in self._hashes.items()]
 
     @property
     def notes(self) -> list[str]:
         parts = [
-            f"{kind} ({abbreviate_list(names)})" if names else kind
-            for kind, names in self._left_out.items()
+            f"{description} ({abbreviate_list(names)})" if names else description
+            for description, names in self._left_out.items()
         ]
         return [f"Left out of {self.path.name}: {'; '.join(parts)}."] if parts else []
 
     def count_entry(self, line: object) -> None:
         """Counts one entry, and refuses a file that has too many."""
-        self._lines += 1
-        if self._lines > MAX_LINES:
+        self._entry_count += 1
+        if self._entry_count > MAX_LINES:
             raise error_at(line, f"more than the limit of {MAX_LINES:,} entries. Check the path.")
 
-    def leave_out(self, kind: str, *names: str) -> None:
+    def leave_out(self, description: str, *names: str) -> None:
         """Records, for the notes, that a part of the file is not used."""
-        self._left_out.setdefault(kind, []).extend(names)
+        self._left_out.setdefault(description, []).extend(names)
 
-    def declare_extras(self, choices: Iterable[str], usual: Iterable[str] = ()) -> None:
+    def declare_extras(self, choices: Iterable[str], defaults: Iterable[str] = ()) -> None:
         """Checks the requested extras and groups against those that the file offers.
 
         The names in `defaults` are included without being requested.
         """
-        self.has_choices = True
+        self.has_extras = True
         offered = sorted({canonicalize_name(name) for name in choices})
-        for name in sorted(self.chosen.difference(offered)):
+        for name in sorted(self.extras.difference(offered)):
             hint = suggest_or_list_choices(name, offered) if offered else "The file has none."
             raise error_at(self.file_location, f"there is no extra or group '{name}'. {hint}")
-        self.chosen |= set(map(canonicalize_name, usual))
-        if others := [name for name in offered if name not in self.chosen]:
+        self.extras |= set(map(canonicalize_name, defaults))
+        if others := [name for name in offered if name not in self.extras]:
             self.leave_out(f"extras and groups, which {self.path.name}[NAME] adds", *others)
 
     @property
     def file_location(self) -> LocatedString:
         return located_string("", str(self.path))
 
-    def append_to_setting(self, leaf: str, item: str) -> None:
+    def append_to_setting(self, key: str, value: str) -> None:
         """Validates a value and appends it to a list setting, unless it is already there."""
         try:
-            _checker(leaf).validate_python(str(item))
+            _entry_validator(key).validate_python(str(value))
         except ValidationError as error:
-            fault = error.errors()[0]["msg"].removeprefix("Value error, ")
-            where = item if getattr(item, "place", "") else self.file_location
-            raise error_at(where, f"{leaf}: {fault}") from error
-        if item not in self.leaves.setdefault(leaf, []):
-            self.leaves[leaf].append(item)
+            problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+            where = value if getattr(value, "place", "") else self.file_location
+            raise error_at(where, f"{key}: {problem}") from error
+        if value not in self.flat_settings.setdefault(key, []):
+            self.flat_settings[key].append(value)
 
     def add_locked_index(self, url: str) -> None:
         """Adds an index that a lock names, except the default index.
@@ -225,48 +228,54 @@ class PackageListing:
         """
         if not url.startswith(("http://", "https://")):
             self.leave_out("indexes that are folders", url)
-        elif url.rstrip("/") != _usual_index():
+        elif url.rstrip("/") != _default_index():
             self.append_to_setting("indexes", with_location_of(url, self.file_location))
 
-    def constrain_python(self, wanted: str | None) -> None:
-        if wanted and wanted.strip() != ANY_VERSION:
+    def constrain_python(self, specifier: str | None) -> None:
+        if specifier and specifier.strip() != ANY_VERSION:
             self.add_requirement(
-                with_location_of(f"python{wanted}", self.file_location), "constraints"
+                with_location_of(f"python{specifier}", self.file_location), "constraints"
             )
 
-    def merge_requirement(self, leaf: str, wanted: str) -> None:
-        earlier = self.leaves.get(leaf)
-        name = leaf.partition(".")[2]
-        self.leaves[leaf] = wanted if earlier is None else _both(name, earlier, wanted)
+    def merge_requirement(self, key: str, specifier: str) -> None:
+        earlier = self.flat_settings.get(key)
+        name = key.partition(".")[2]
+        self.flat_settings[key] = (
+            specifier if earlier is None else _combine_requirements(name, earlier, specifier)
+        )
 
-    def _hashed(self, release: Requirement, hashes: Sequence[str], marker: str) -> None:
+    def _record_hashes(self, release: Requirement, hashes: Sequence[str], marker: str) -> None:
         name = canonicalize_name(release.name)
         key = f"{name} @ {release.url}" if release.url else f"{name}{release.specifier}"
         key += f" ; {marker}" if marker else ""
         self._hashes[key] = list(dict.fromkeys([*self._hashes.get(key, ()), *hashes]))
 
-    def _with_hashes(self, line: str, name: str | None, location: str, hashes: list[str]) -> None:
+    def _add_requirement_hashes(
+        self, line: str, name: str | None, location: str, hashes: list[str]
+    ) -> None:
         release = parse_requirement(f"{name} @ {location}" if location else line, line)
         pins = [
-            p for p in release.specifier if p.operator in ("==", "===") and "*" not in p.version
+            part
+            for part in release.specifier
+            if part.operator in ("==", "===") and "*" not in part.version
         ]
         if not (pins or location) or re.match(r"\w+\+", location):
             fix = "Pin the version with ==, or remove --hash."
             raise error_at(line, f"a hash needs one exact version or an archive's URL. {fix}")
-        self._hashed(release if location else Requirement(f"{name}{pins[0]}"), hashes, "")
+        self._record_hashes(release if location else Requirement(f"{name}{pins[0]}"), hashes, "")
 
     def add_locked_hashes(self, line: str, files: Sequence[LockedFile]) -> None:
         """Records the hashes of a locked package's files. `line` is the package's requirement."""
         release = parse_requirement(line, line)
-        known = [file for file in files if file[1].partition(":")[0] in HASH_LENGTHS]
-        hashes = validate_hashes((digest for _, digest in known), line)
+        supported = [file for file in files if file[1].partition(":")[0] in HASH_LENGTHS]
+        hashes = validate_hashes((digest for _, digest in supported), line)
         if hashes and release.url and release.url.startswith("file:"):
             if (wheel := _local_path(release.url, self.path.parent)).is_file():
                 verify_wheel_hash(wheel, hashes, line)
         elif hashes:
-            names = (urllib.parse.unquote(name.rpartition("/")[2]) for name, _ in known)
+            names = (urllib.parse.unquote(name.rpartition("/")[2]) for name, _ in supported)
             if (marker := "" if release.url else locked_wheels_marker(names)) is not None:
-                self._hashed(release, hashes, marker)
+                self._record_hashes(release, hashes, marker)
 
     def add_requirement(
         self,
@@ -279,59 +288,71 @@ class PackageListing:
         self.count_entry(line)
         if is_url_or_path(line):
             location, *rest = re.split(r"\s+;|;\s+" if _URL.match(line) else ";", line, maxsplit=1)
-            name, location, marker = _name_in(location.strip()), location.strip(), "".join(rest)
+            name, location, marker = (
+                _package_name_in_url(location.strip()),
+                location.strip(),
+                "".join(rest),
+            )
         else:
-            found = parse_requirement(line, line)
-            name, location, marker = found.name, found.url or "", str(found.marker or "")
+            requirement = parse_requirement(line, line)
+            name, location, marker = (
+                requirement.name,
+                requirement.url or "",
+                str(requirement.marker or ""),
+            )
         hashes, folder = validate_hashes(hashes, line), folder or self.path.parent
         if location and (location.startswith("file:") or not _URL.match(location)):
-            self._local(name, with_location_of(location, line), marker, setting, folder)
+            self._add_local_path(name, with_location_of(location, line), marker, setting, folder)
             if hashes and (wheel := _local_path(location, folder)).is_file():
                 verify_wheel_hash(wheel, hashes, line)
             return
         if hashes and not name:
             raise error_at(line, "a hash needs the package's name. Write the line as NAME @ URL.")
         if hashes:
-            self._with_hashes(line, name, location, hashes)
+            self._add_requirement_hashes(line, name, location, hashes)
         if is_url_or_path(line):
-            self._at(name, with_location_of(location, line), marker, setting)
+            self._add_url(name, with_location_of(location, line), marker, setting)
         else:
-            name, wanted = split_requirement(line)
-            self.merge_requirement(f"{setting}.{name}", wanted)
+            name, specifier = split_requirement(line)
+            self.merge_requirement(f"{setting}.{name}", specifier)
 
-    def _at(self, name: str | None, url: str, marker: str, setting: str) -> None:
+    def _add_url(self, name: str | None, url: str, marker: str, setting: str) -> None:
         line = f"{name or 'a'} @ {url}" + (f" ; {marker}" if marker else "")
-        name_found, wanted = split_requirement(with_location_of(line, url))
+        key_name, specifier = split_requirement(with_location_of(line, url))
         if not name:
             # Name the package after the end of the URL's path, such as `owner-project`.
             path = re.split(r"[?#@]", url.partition("://")[2].partition("/")[2])[0]
-            inner = re.findall(r"[#&]subdirectory=([^&]*)", url)
-            words = re.findall(r"[a-z\d]+", " ".join([path.removesuffix(".git"), *inner]).lower())
-            name_found = URL_PREFIX + "-".join(words[-6:])
-        self.merge_requirement(f"{setting}.{name_found}", wanted)
+            subdirectories = re.findall(r"[#&]subdirectory=([^&]*)", url)
+            words = re.findall(
+                r"[a-z\d]+", " ".join([path.removesuffix(".git"), *subdirectories]).lower()
+            )
+            key_name = URL_PREFIX + "-".join(words[-6:])
+        self.merge_requirement(f"{setting}.{key_name}", specifier)
 
-    def _local(
+    def _add_local_path(
         self, name: str | None, location: str, marker: str, setting: str, folder: Path
     ) -> None:
         path = _local_path(location, folder)
-        plain = path.as_posix()
-        if name and _BUILT_BY_CONDA.search(plain) and not os.path.exists(path):
+        posix_path = path.as_posix()
+        if name and _BUILT_BY_CONDA.search(posix_path) and not os.path.exists(path):
             raise error_at(
                 location,
                 f"{name} came from conda, so `pip freeze` wrote the folder in which conda built "
                 "the package. Use the output of `conda env export` or `pip list` instead.",
             )
-        if plain.lower().endswith(".whl"):
+        if posix_path.lower().endswith(".whl"):
             if not os.path.isfile(path):
                 raise error_at(location, f"the wheel {path} does not exist. Check the path.")
-            if not (name := _name_in(path.name)):
+            if not (name := _package_name_in_url(path.name)):
                 raise error_at(
                     location,
                     f"{path.name} is not a valid name for a wheel. Restore the wheel's original "
                     "name.",
                 )
             self.append_to_setting("wheels", with_location_of(os.path.normpath(path), location))
-            self._at(name, with_location_of(WHEEL_PREFIX + path.name, location), marker, setting)
+            self._add_url(
+                name, with_location_of(WHEEL_PREFIX + path.name, location), marker, setting
+            )
         elif os.path.isfile(path):
             fix = "Read a requirements file with -r, or build a wheel and name the wheel."
             raise error_at(location, f"{location} is a file, but not a wheel. {fix}")
@@ -345,27 +366,27 @@ class PackageListing:
     def make_portable(self) -> None:
         """Removes or restricts the packages that can be installed on only one system."""
         # Debian's virtualenvs list a package that no index has.
-        if self.leaves.get("packages.pkg-resources") == "0.0.0":
-            del self.leaves["packages.pkg-resources"]
+        if self.flat_settings.get("packages.pkg-resources") == "0.0.0":
+            del self.flat_settings["packages.pkg-resources"]
             self.leave_out("Debian's pkg-resources")
         for (system, platform), names in _ONLY_ON.items():
-            for leaf, wanted in self.leaves.items():
-                if re.fullmatch(rf"packages\.({names})", leaf) and not re.search("[;@]", wanted):
-                    marked = f'{format_requirement("", wanted)}; sys_platform == "{platform}"'
-                    self.leaves[leaf] = with_location_of(marked, wanted)
-                    self.leave_out(f"anywhere but on {system}", leaf.partition(".")[2])
+            for key, specifier in self.flat_settings.items():
+                if re.fullmatch(rf"packages\.({names})", key) and not re.search("[;@]", specifier):
+                    marked = f'{format_requirement("", specifier)}; sys_platform == "{platform}"'
+                    self.flat_settings[key] = with_location_of(marked, specifier)
+                    self.leave_out(f"anywhere but on {system}", key.partition(".")[2])
 
     def add_pinned_package(
         self,
         name: str,
-        wanted: str,
+        pin: str,
         marker: str,
         where: object,
         setting: str,
         files: Sequence[LockedFile] = (),
     ) -> None:
         """Adds a package from a lock. `pin` is a version, or `@ URL`."""
-        line = f"{name} {wanted} " if wanted.startswith("@") else f"{name}=={wanted}"
+        line = f"{name} {pin} " if pin.startswith("@") else f"{name}=={pin}"
         self.add_requirement(
             with_location_of(f"{line}; {marker}" if marker else line.strip(), where), setting
         )

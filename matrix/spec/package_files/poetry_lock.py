@@ -42,7 +42,7 @@ class _PoetryLockPackage(TomlTable):
     files: list[_PoetryLockFile] = []
 
 
-class _Metadata(TomlTable):
+class _PoetryLockMetadata(TomlTable):
     # Before Poetry 1.3, each package's files are here.
     files: dict[str, list[_PoetryLockFile]] = {}
     python_versions: str = "*"
@@ -51,49 +51,51 @@ class _Metadata(TomlTable):
 class _PoetryLock(TomlTable):
     package: list[_PoetryLockPackage] = []
     extras: dict[str, list[str]] = {}
-    metadata: _Metadata
+    metadata: _PoetryLockMetadata
 
 
-def _pin(
+def _add_locked_package(
     listing: PackageListing, file: TomlFile, package: _PoetryLockPackage, marker: str, setting: str
 ) -> None:
-    source, wanted = package.source, package.version
+    source, pin = package.source, package.version
     if source and source.type == "git":
         revision = source.resolved_reference or source.reference
-        wanted = f"@ {git_url(source.url, revision, source.subdirectory)}"
+        pin = f"@ {git_url(source.url, revision, source.subdirectory)}"
     elif source and source.type == "url":
-        wanted = f"@ {archive_url(source.url, source.subdirectory)}"
+        pin = f"@ {archive_url(source.url, source.subdirectory)}"
     elif source and source.type == "legacy":
         listing.add_locked_index(source.url)
     elif source and source.url.endswith(".whl") and setting == "packages":
-        wanted = f"@ {resolve_path(source.url, listing.path.parent).as_uri()}"
+        pin = f"@ {resolve_path(source.url, listing.path.parent).as_uri()}"
     elif source:
         listing.leave_out("local projects", package.name)
         return
     where, files = file.locate_package(package.name, package.version), package.files
     listing.add_pinned_package(
-        package.name, wanted, marker, where, setting, [(f.file, f.hash) for f in files]
+        package.name, pin, marker, where, setting, [(entry.file, entry.hash) for entry in files]
     )
 
 
-def _by_groups(listing: PackageListing, file: TomlFile, lock: _PoetryLock) -> None:
+def _read_by_groups(listing: PackageListing, file: TomlFile, lock: _PoetryLock) -> None:
     """Reads a lock from Poetry 2 or later, which gives each package's groups and markers."""
     groups = {name for package in lock.package for name in package.groups or ()}
-    listing.declare_extras([*lock.extras, *groups], usual=[_MAIN])
+    listing.declare_extras([*lock.extras, *groups], defaults=[_MAIN])
     for package in lock.package:
         where, markers = file.locate_package(package.name, package.version), package.markers
         for group in package.groups or ():
-            if canonicalize_name(group) in listing.chosen:
-                written = markers if isinstance(markers, str) else markers.get(group, "")
-                if (marker := apply_extras_to_marker(written, listing.chosen, where)) is not None:
-                    _pin(listing, file, package, marker, "packages")
+            if canonicalize_name(group) in listing.extras:
+                group_marker = markers if isinstance(markers, str) else markers.get(group, "")
+                if (
+                    marker := apply_extras_to_marker(group_marker, listing.extras, where)
+                ) is not None:
+                    _add_locked_package(listing, file, package, marker, "packages")
     python = file.locate_value("python-versions", "[metadata]")
     listing.constrain_python(
         pyproject_toml.poetry_python_specifier(lock.metadata.python_versions, python)
     )
 
 
-def _as_constraints(listing: PackageListing, file: TomlFile, lock: _PoetryLock) -> None:
+def _read_as_constraints(listing: PackageListing, file: TomlFile, lock: _PoetryLock) -> None:
     """Reads a lock from before Poetry 2, which gives versions but not which packages are needed.
 
     The needed packages come from pyproject.toml, and the lock constrains their versions.
@@ -112,18 +114,22 @@ def _as_constraints(listing: PackageListing, file: TomlFile, lock: _PoetryLock) 
         releases = [package for package in lock.package if package.name == name]
         with errors_at(file.locate_package(name)):
             # If several releases are locked, each Python version gets the newest that supports it.
-            left = parse_constraint("*")
-            for package in sorted(releases, key=lambda p: Version.parse(p.version), reverse=True):
-                own = left.intersect(parse_constraint(package.python_versions))
-                left = left.difference(own)
-                if own.is_empty():
+            remaining_pythons = parse_constraint("*")
+            for package in sorted(
+                releases, key=lambda release: Version.parse(release.version), reverse=True
+            ):
+                pythons = remaining_pythons.intersect(parse_constraint(package.python_versions))
+                remaining_pythons = remaining_pythons.difference(pythons)
+                if pythons.is_empty():
                     continue
-                marker = create_nested_marker("python_version", own) if releases[1:] else ""
-                is_placed = package.source and package.source.type in ("git", "url")
-                if is_placed and listing.leaves.pop(f"packages.{canonicalize_name(name)}", None):
-                    _pin(listing, file, package, marker, "packages")
+                marker = create_nested_marker("python_version", pythons) if releases[1:] else ""
+                has_url = package.source and package.source.type in ("git", "url")
+                if has_url and listing.flat_settings.pop(
+                    f"packages.{canonicalize_name(name)}", None
+                ):
+                    _add_locked_package(listing, file, package, marker, "packages")
                 else:
-                    _pin(listing, file, package, marker, "constraints")
+                    _add_locked_package(listing, file, package, marker, "constraints")
 
 
 def read(listing: PackageListing) -> None:
@@ -132,4 +138,4 @@ def read(listing: PackageListing) -> None:
     for package in lock.package:
         package.files += lock.metadata.files.get(package.name, [])
     has_groups = all(package.groups is not None for package in lock.package)
-    (_by_groups if has_groups else _as_constraints)(listing, file, lock)
+    (_read_by_groups if has_groups else _read_as_constraints)(listing, file, lock)

@@ -14,7 +14,7 @@ from matrix.spec.package_files.toml_file import (
 from matrix.spec.values import resolve_path
 
 
-def _wanted(listing: PackageListing, package: Package) -> str | None:
+def _version_or_url(listing: PackageListing, package: Package) -> str | None:
     """Returns the package's version or `@ URL`, or None for a local project."""
     if vcs := package.vcs:
         is_remote = vcs.url and vcs.type == "git"
@@ -33,8 +33,10 @@ def _wanted(listing: PackageListing, package: Package) -> str | None:
     elif not package.version or package.version.local or not any(file.url for file in files):
         # The default index does not have this package, so the file itself must be installed.
         if len(files) > 1:
-            fault = f"{package.name} has several files, and no index to choose from"
-            raise MatrixError(f"{listing.path}: {fault}. Keep only the file for this environment.")
+            problem = f"{package.name} has several files, and no index to choose from"
+            raise MatrixError(
+                f"{listing.path}: {problem}. Keep only the file for this environment."
+            )
         return (
             f"@ {files[0].url or resolve_path(files[0].path or '', listing.path.parent).as_uri()}"
         )
@@ -43,7 +45,7 @@ def _wanted(listing: PackageListing, package: Package) -> str | None:
     return str(package.version) if package.version else f"@ {files[0].url}"
 
 
-def _files(package: Package) -> list[LockedFile]:
+def _locked_files(package: Package) -> list[LockedFile]:
     files = [*(package.wheels or ()), package.sdist, package.archive]
     return [
         (getattr(file, "name", None) or file.url or file.path or "", f"{algorithm}:{digits}")
@@ -61,16 +63,18 @@ def read(listing: PackageListing) -> None:
         lock = Pylock.from_dict(file.data)
     except PylockValidationError as error:
         raise MatrixError(f"{listing.path}: {error}. Create the lock file again.") from error
-    usual = lock.default_groups or ()
-    listing.declare_extras([*(lock.extras or ()), *(lock.dependency_groups or ()), *usual], usual)
+    default_groups = lock.default_groups or ()
+    listing.declare_extras(
+        [*(lock.extras or ()), *(lock.dependency_groups or ()), *default_groups], default_groups
+    )
     for package in lock.packages:
         where = file.locate_package(package.name, str(package.version))
-        marker = apply_extras_to_marker(str(package.marker or ""), listing.chosen, where)
+        marker = apply_extras_to_marker(str(package.marker or ""), listing.extras, where)
         if marker is None:
             continue
-        if wanted := _wanted(listing, package):
+        if pin := _version_or_url(listing, package):
             listing.add_pinned_package(
-                package.name, wanted, marker, where, "packages", _files(package)
+                package.name, pin, marker, where, "packages", _locked_files(package)
             )
         else:
             listing.leave_out("local projects", package.name)

@@ -21,10 +21,10 @@ from matrix.spec.values import resolve_path
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _VARIABLE = re.compile(r"\$\{([A-Z\d_]+)\}")
-_MOST_NESTED = 50
-_MOST_OPTIONS = 2000
+_MAX_INCLUDE_DEPTH = 50
+_MAX_OPTIONS = 2000
 # Each of pip's options that takes a value, with its other spellings.
-_WITH_VALUE = {
+_OPTIONS_WITH_VALUE = {
     "--requirement": ["-r"],
     "--constraint": ["-c"],
     "--editable": ["-e"],
@@ -45,23 +45,23 @@ _WITH_VALUE = {
 _SWITCHES = ("--pre", "--no-index", "--prefer-binary", "--require-hashes", "--no-require-hashes")
 
 
-class _Options(argparse.ArgumentParser):
+class _PipOptionParser(argparse.ArgumentParser):
     def __init__(self) -> None:
         super().__init__(add_help=False)
-        for option, others in _WITH_VALUE.items():
-            self.add_argument(option, *others, dest=option, action="append")
+        for option, aliases in _OPTIONS_WITH_VALUE.items():
+            self.add_argument(option, *aliases, dest=option, action="append")
         for option in _SWITCHES:
             self.add_argument(option, dest=option, action="append_const", const="")
 
     def error(self, message: str) -> NoReturn:
         raise ValueError(message)
 
-    def given(self, text: str) -> list[tuple[str, str]]:
-        if text.count(" -") > _MOST_OPTIONS:
-            raise ValueError(f"the line has more than the limit of {_MOST_OPTIONS:,} options")
+    def parse_options(self, text: str) -> list[tuple[str, str]]:
+        if text.count(" -") > _MAX_OPTIONS:
+            raise ValueError(f"the line has more than the limit of {_MAX_OPTIONS:,} options")
         # shlex would remove the backslashes from a Windows path.
-        found = vars(self.parse_args(shlex.split(re.sub(r"\\(?=[\w.])", "/", text))))
-        return [(option, value) for option, values in found.items() for value in values or ()]
+        parsed = vars(self.parse_args(shlex.split(re.sub(r"\\(?=[\w.])", "/", text))))
+        return [(option, value) for option, values in parsed.items() for value in values or ()]
 
 
 def _joined_lines(path: Path) -> Iterator[LocatedString]:
@@ -70,23 +70,23 @@ def _joined_lines(path: Path) -> Iterator[LocatedString]:
     for number, line in enumerate([*read_package_file_text(path).splitlines(), ""], start=1):
         is_comment = line.lstrip().startswith("#")
         # pip rejects a space after the backslash, but the line can only be a continuation.
-        goes_on = line.rstrip().endswith("\\") and not is_comment
-        parts.append("" if is_comment else line.rstrip().rstrip("\\") if goes_on else line)
-        if not goes_on:
+        is_continued = line.rstrip().endswith("\\") and not is_comment
+        parts.append("" if is_comment else line.rstrip().rstrip("\\") if is_continued else line)
+        if not is_continued:
             yield located_string("".join(parts), f"{path}:{number - len(parts) + 1}")
             parts = []
 
 
-def _expanded(line: LocatedString) -> LocatedString:
-    def value(found: re.Match[str]) -> str:
-        if not (text := os.environ.get(found[1])):
+def _expand_variables(line: LocatedString) -> LocatedString:
+    def substitute(match: re.Match[str]) -> str:
+        if not (text := os.environ.get(match[1])):
             raise error_at(
-                line, f"{found[0]} is not set. Export the variable, or write its value in the file."
+                line, f"{match[0]} is not set. Export the variable, or write its value in the file."
             )
-        secrets.register_variable_secrets(found[1], text)
+        secrets.register_variable_secrets(match[1], text)
         return text
 
-    return with_location_of(_VARIABLE.sub(value, line), line)
+    return with_location_of(_VARIABLE.sub(substitute, line), line)
 
 
 class RequirementsReader:
@@ -94,33 +94,33 @@ class RequirementsReader:
 
     def __init__(self, listing: PackageListing) -> None:
         self._listing = listing
-        self._options = _Options()
-        self._seen: set[tuple[str, str]] = set()
+        self._option_parser = _PipOptionParser()
+        self._visited: set[tuple[str, str]] = set()
         self._depth = 0
 
     def read_file(self, path: Path, setting: str = "packages") -> None:
-        if (key := (os.path.realpath(path), setting)) not in self._seen:
-            self._seen.add(key)
+        if (key := (os.path.realpath(path), setting)) not in self._visited:
+            self._visited.add(key)
             self._depth += 1
             self.read_lines(_joined_lines(path), path.parent, setting)
             self._depth -= 1
 
     def read_lines(self, lines: Iterable[str], folder: Path, setting: str = "packages") -> None:
-        for written in lines:
-            line = _expanded(
-                with_location_of(_COMMENT.sub("", written).replace("\xa0", " ").strip(), written)
+        for raw_line in lines:
+            line = _expand_variables(
+                with_location_of(_COMMENT.sub("", raw_line).replace("\xa0", " ").strip(), raw_line)
             )
             # Only the options are split as in a shell, because that would remove a marker's quotes.
-            wanted, *rest = re.split(r"(?:^|\s)(?=-)", line, maxsplit=1)
+            requirement, *rest = re.split(r"(?:^|\s)(?=-)", line, maxsplit=1)
             try:
-                options = self._options.given(rest[0]) if rest else []
+                options = self._option_parser.parse_options(rest[0]) if rest else []
             except ValueError as error:
-                fault = secrets.redact(f"this line cannot be read: {error}.")
-                raise error_at(line, f"{fault} Correct the line, or start it with #.") from error
+                problem = secrets.redact(f"this line cannot be read: {error}.")
+                raise error_at(line, f"{problem} Correct the line, or start it with #.") from error
             hashes = [value for option, value in options if option == "--hash"]
-            if wanted:
+            if requirement:
                 self._listing.add_requirement(
-                    with_location_of(wanted.strip(), line), setting, folder, hashes
+                    with_location_of(requirement.strip(), line), setting, folder, hashes
                 )
                 options = [(option, value) for option, value in options if option != "--hash"]
             elif hashes:
@@ -130,12 +130,12 @@ class RequirementsReader:
                 self._listing.count_entry(line)
             for option, value in options:
                 # pip ignores an option for the whole file if it is on a requirement's line.
-                if wanted or not self._applied(
+                if requirement or not self._apply_option(
                     option, with_location_of(str(value), line), folder, setting
                 ):
                     self._listing.leave_out(option)
 
-    def _applied(self, option: str, value: LocatedString, folder: Path, setting: str) -> bool:
+    def _apply_option(self, option: str, value: LocatedString, folder: Path, setting: str) -> bool:
         listing = self._listing
         if option in ("--requirement", "--constraint"):
             self._include(value, folder, "constraints" if option == "--constraint" else "packages")
@@ -148,7 +148,7 @@ class RequirementsReader:
         elif option in ("--index-url", "--extra-index-url"):
             listing.append_to_setting("indexes", value)
         elif option == "--find-links":
-            self._links(value, folder)
+            self._add_find_links(value, folder)
         elif option in ("--pre", "--no-index"):
             listing.append_to_setting("pip_options", with_location_of(option, value))
         elif option in ("--no-binary", "--only-binary"):
@@ -160,7 +160,7 @@ class RequirementsReader:
             return False
         return True
 
-    def _links(self, value: LocatedString, folder: Path) -> None:
+    def _add_find_links(self, value: LocatedString, folder: Path) -> None:
         if "://" in value:
             self._listing.append_to_setting(
                 "indexes", with_location_of(FIND_LINKS_PREFIX + value, value)
@@ -180,8 +180,10 @@ class RequirementsReader:
             )
         if not os.path.isfile(path := resolve_path(re.sub(r"^file:(//)?", "", value), folder)):
             raise error_at(value, f"{path} does not exist. Paths are relative to this file.")
-        if self._depth >= _MOST_NESTED:
-            raise error_at(value, f"files are nested deeper than the limit of {_MOST_NESTED}.")
+        if self._depth >= _MAX_INCLUDE_DEPTH:
+            raise error_at(
+                value, f"files are nested deeper than the limit of {_MAX_INCLUDE_DEPTH}."
+            )
         self.read_file(path, setting)
 
 

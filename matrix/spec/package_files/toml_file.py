@@ -15,7 +15,9 @@ from matrix.errors import MatrixError
 from matrix.spec.document import LocatedString, error_at, located_string
 from matrix.spec.package_files.listing import read_package_file_text
 
-_IN_A_SET = re.compile(r"""(['"][\w.-]+['"])\s+(not\s+)?in\s+(?:extras|dependency_groups)\b""")
+_IN_EXTRAS_OR_GROUPS = re.compile(
+    r"""(['"][\w.-]+['"])\s+(not\s+)?in\s+(?:extras|dependency_groups)\b"""
+)
 
 
 class TomlTable(BaseModel):
@@ -41,16 +43,18 @@ class TomlFile:
         try:
             return model.model_validate(self.data)
         except ValidationError as error:
-            fault = error.errors()[0]
-            key = ".".join(map(str, fault["loc"]))
-            raise MatrixError(f"{self._path}: {key}: {fault['msg']}. Correct the file.") from error
+            first_error = error.errors()[0]
+            key = ".".join(map(str, first_error["loc"]))
+            raise MatrixError(
+                f"{self._path}: {key}: {first_error['msg']}. Correct the file."
+            ) from error
 
-    def locate_value(self, value: str, *written: str) -> LocatedString:
+    def locate_value(self, value: str, *search_texts: str) -> LocatedString:
         """Returns the value with the line of the first search text that occurs in the file.
 
         With no search texts, the value itself is searched for.
         """
-        starts = (self.text.find(text) for text in written or [value])
+        starts = (self.text.find(text) for text in search_texts or [value])
         start = next((start for start in starts if start >= 0), None)
         line = "" if start is None else f":{self.text.count(chr(10), 0, start) + 1}"
         return located_string(value, f"{self._path}{line}")
@@ -58,8 +62,8 @@ class TomlFile:
     def locate_package(self, name: str, version: str | None = None) -> LocatedString:
         """Returns the name with the line of the package's entry in a lock file."""
         start = f'name = "{name}"'
-        both = (f'{start}{end}version = "{version}"' for end in ("\n", "\r\n"))
-        return self.locate_value(name, *both, start)
+        with_version = (f'{start}{end}version = "{version}"' for end in ("\n", "\r\n"))
+        return self.locate_value(name, *with_version, start)
 
 
 @contextmanager
@@ -75,18 +79,18 @@ def errors_at(where: LocatedString) -> Iterator[None]:
 
 
 def apply_extras_to_marker(
-    marker: str, chosen: Collection[str], where: LocatedString
+    marker: str, extras: Collection[str], where: LocatedString
 ) -> str | None:
     """Returns the rest of a marker once the extras and groups are known, or None if it is false."""
     if not re.search(r"extra|dependency_groups", marker):
         return marker
     from poetry.core.version.markers import parse_marker
 
-    as_extras = _IN_A_SET.sub(
-        lambda found: f"extra {'!=' if found[2] else '=='} {found[1]}", marker
+    as_extras = _IN_EXTRAS_OR_GROUPS.sub(
+        lambda match: f"extra {'!=' if match[2] else '=='} {match[1]}", marker
     )
     with errors_at(where):
-        rest = parse_marker(as_extras).apply({"extra": sorted(chosen)})
+        rest = parse_marker(as_extras).apply({"extra": sorted(extras)})
     return None if rest.is_empty() else str(rest)
 
 

@@ -20,7 +20,7 @@ from matrix.spec.package_files.listing import (
 )
 from matrix.spec.package_files.toml_file import TomlFile, TomlTable
 
-_EXPORT = (
+_EXPORT_ARGUMENTS = (
     *("export", "--frozen", "--offline", "--no-config", "--no-cache", "--no-python-downloads"),
     *("--no-hashes", "--no-header", "--no-annotate", "--no-default-groups", "--no-editable"),
     *("--no-emit-workspace", "--color=never"),
@@ -47,7 +47,8 @@ class _UvLockPackage(TomlTable):
     @property
     def files(self) -> list[LockedFile]:
         return [
-            (own.url or own.path or own.filename, own.hash) for own in (self.sdist, *self.wheels)
+            (file.url or file.path or file.filename, file.hash)
+            for file in (self.sdist, *self.wheels)
         ]
 
     @property
@@ -55,14 +56,14 @@ class _UvLockPackage(TomlTable):
         return self.source.get("virtual") or self.source.get("editable")
 
 
-class _Manifest(TomlTable):
+class _UvManifest(TomlTable):
     members: list[str] = []
     overrides: list[Any] = []
 
 
 class _UvLock(TomlTable):
     requires_python: str | None = None
-    manifest: _Manifest = _Manifest()
+    manifest: _UvManifest = _UvManifest()
     package: list[_UvLockPackage] = []
 
 
@@ -77,7 +78,7 @@ def _write_project(folder: Path, project: _UvLockPackage) -> None:
     (folder / "pyproject.toml").write_text("\n".join(lines), "utf-8")
 
 
-def _exported(
+def _run_uv_export(
     listing: PackageListing, file: TomlFile, projects: list[_UvLockPackage], arguments: list[str]
 ) -> list[str]:
     import uv
@@ -90,18 +91,18 @@ def _exported(
                 Path(folder, "" if project.folder == "." else f"member-{number}"), project
             )
         Path(folder, "uv.lock").write_bytes(file.text.encode())
-        done = subprocess.run(
-            [uv.find_uv_bin(), *_EXPORT, "--python", sys.executable, *arguments],
+        result = subprocess.run(
+            [uv.find_uv_bin(), *_EXPORT_ARGUMENTS, "--python", sys.executable, *arguments],
             cwd=folder,
             env={name: value for name, value in os.environ.items() if not name.startswith("UV_")},
             capture_output=True,
             encoding="utf-8",
             errors="replace",
         )
-    if done.returncode:
-        reason = " ".join(done.stderr.replace(folder, ".").split()).rpartition("error: ")[2]
+    if result.returncode:
+        reason = " ".join(result.stderr.replace(folder, ".").split()).rpartition("error: ")[2]
         raise MatrixError(f"{listing.path}: uv cannot export this lock: {reason[:400]}")
-    return done.stdout.splitlines()
+    return result.stdout.splitlines()
 
 
 def _project_lines(
@@ -114,10 +115,10 @@ def _project_lines(
     listing.declare_extras(extras | groups)
     if others := [package.name for package in projects if package not in roots]:
         listing.leave_out("the workspace's own projects", *others)
-    arguments = [f"--extra={name}" for name in sorted(listing.chosen & extras)]
-    arguments += [f"--group={name}" for name in sorted(listing.chosen & groups)]
+    arguments = [f"--extra={name}" for name in sorted(listing.extras & extras)]
+    arguments += [f"--group={name}" for name in sorted(listing.extras & groups)]
     arguments += [] if roots else ["--all-packages"]
-    return _exported(listing, file, roots or projects, arguments)
+    return _run_uv_export(listing, file, roots or projects, arguments)
 
 
 def _all_lines(file: TomlFile, packages: list[_UvLockPackage]) -> list[str]:
@@ -129,7 +130,9 @@ def _all_lines(file: TomlFile, packages: list[_UvLockPackage]) -> list[str]:
                 f"{where}: {package.name} does not come from an index. Run `uv export`, and name "
                 "the exported file."
             )
-    markers = (" or ".join(f"({m})" for m in package.resolution_markers) for package in packages)
+    markers = (
+        " or ".join(f"({marker})" for marker in package.resolution_markers) for package in packages
+    )
     return [
         f"{package.name}=={package.version}" + (f"; {marker}" if marker else "")
         for package, marker in zip(packages, markers, strict=True)
@@ -139,24 +142,32 @@ def _all_lines(file: TomlFile, packages: list[_UvLockPackage]) -> list[str]:
 def read(listing: PackageListing) -> None:
     file = TomlFile(listing.path)
     lock = file.validate(_UvLock)
-    projects = [p for p in lock.package if p.folder == "." or p.name in lock.manifest.members]
+    projects = [
+        package
+        for package in lock.package
+        if package.folder == "." or package.name in lock.manifest.members
+    ]
     lines = _project_lines(listing, file, projects) if projects else _all_lines(file, lock.package)
     for line in filter(None, lines):
         if is_url_or_path(line):
             path = line.split()[0].removeprefix("./")
-            own = (package for package in lock.package if package.source.get("path") == path)
-            hashes = [digest for package in own for _, digest in package.files if digest]
+            local_packages = (
+                package for package in lock.package if package.source.get("path") == path
+            )
+            hashes = [digest for package in local_packages for _, digest in package.files if digest]
             listing.add_requirement(file.locate_value(line, path), hashes=hashes)
             continue
-        found = parse_requirement(line, listing.file_location)
-        name = canonicalize_name(found.name)
-        version = next((part.version for part in found.specifier), None)
+        requirement = parse_requirement(line, listing.file_location)
+        name = canonicalize_name(requirement.name)
+        version = next((part.version for part in requirement.specifier), None)
         listing.add_requirement(with_location_of(line, file.locate_package(name, version)))
         for package in lock.package:
             if (package.name, package.version) == (name, version) and "registry" in package.source:
                 listing.add_locked_index(package.source["registry"])
-            is_its_url = found.url and package.source.get("url") == found.url.partition("#")[0]
-            if package.name == name and (package.version == version or is_its_url):
+            has_same_url = (
+                requirement.url and package.source.get("url") == requirement.url.partition("#")[0]
+            )
+            if package.name == name and (package.version == version or has_same_url):
                 listing.add_locked_hashes(
                     with_location_of(line, file.locate_package(name, version)), package.files
                 )

@@ -17,8 +17,8 @@ class ScriptFormat:
     read: ScriptReader
     # Regular expressions for the file's name, and for a line that only this language has. The line
     # is searched for only if no language matches the name.
-    name: str
-    sign: str
+    name_pattern: str
+    content_pattern: str
 
 
 SCRIPT_FORMATS = (
@@ -41,10 +41,18 @@ SCRIPT_FORMATS = (
 
 
 def read_script(text: str, file_name: str) -> ParsedScript:
-    named = (kind for kind in SCRIPT_FORMATS if re.fullmatch(kind.name, file_name.lower()))
-    signed = (kind for kind in SCRIPT_FORMATS if re.search(kind.sign, text, re.MULTILINE))
+    by_name = (
+        script_format
+        for script_format in SCRIPT_FORMATS
+        if re.fullmatch(script_format.name_pattern, file_name.lower())
+    )
+    by_content = (
+        script_format
+        for script_format in SCRIPT_FORMATS
+        if re.search(script_format.content_pattern, text, re.MULTILINE)
+    )
     is_sh = re.match(r"#!.*sh\b", text) and not re.match(r"#!.*pwsh", text)
-    kind = next(named, None) or (SCRIPT_FORMATS[-1] if is_sh else next(signed))
+    script_format = next(by_name, None) or (SCRIPT_FORMATS[-1] if is_sh else next(by_content))
     script = ParsedScript()
-    kind.read(text, script, 1)
+    script_format.read(text, script, 1)
     return script

@@ -33,32 +33,38 @@ class DockerfileInstruction:
         """Returns the words of `rest` with their quotes, each with the line where it starts."""
         numbers = [number for number, text in self.lines for _ in text]
         start = len(numbers) - len(self.rest)
-        word = re.compile(rf"(?:{re.escape(self.escape)}.|{_QUOTED}|\S)+")
-        return [(found[0], numbers[start + found.start()]) for found in word.finditer(self.rest)]
+        word_pattern = re.compile(rf"(?:{re.escape(self.escape)}.|{_QUOTED}|\S)+")
+        return [
+            (match[0], numbers[start + match.start()]) for match in word_pattern.finditer(self.rest)
+        ]
 
     @property
     def script(self) -> str:
         """The script that a RUN gives its shell, with a here-document only if a shell runs it."""
         if not self.body:
             return self.rest
-        bare = _HEREDOC.sub(lambda found: "" if found["mark"] else found[0], self.rest).strip()
-        if not re.fullmatch(r"(--\S+\s*)*((ba)?sh(\s+-\w+)*)?", bare):
-            return bare
+        without_markers = _HEREDOC.sub(
+            lambda match: "" if match["mark"] else match[0], self.rest
+        ).strip()
+        if not re.fullmatch(r"(--\S+\s*)*((ba)?sh(\s+-\w+)*)?", without_markers):
+            return without_markers
         return "\n" * (self.body[0][0] - self.line) + "\n".join(text for _, text in self.body)
 
 
-def _documents(text: str, lines: Lines, position: int) -> tuple[Lines, int]:
+def _read_heredocs(text: str, lines: Lines, position: int) -> tuple[Lines, int]:
     """Returns the lines of an instruction's here-documents, and the position after them."""
     body: Lines = []
-    for found in _HEREDOC.finditer(text) if _TAKES_HEREDOCS.match(text) else ():
-        if not found["mark"]:
+    for match in _HEREDOC.finditer(text) if _TAKES_HEREDOCS.match(text) else ():
+        if not match["mark"]:
             continue
         # A pasted Dockerfile may be indented as a whole.
-        trim = str.strip if found["tabs"] or text[0].isspace() else str.rstrip
-        ends = (n for n in range(position, len(lines)) if trim(lines[n][1]) == found["mark"])
+        trim = str.strip if match["tabs"] or text[0].isspace() else str.rstrip
+        ends = (
+            index for index in range(position, len(lines)) if trim(lines[index][1]) == match["mark"]
+        )
         end = next(ends, len(lines))
         # With a space after `<<` and no end marker, this is a bit shift, as in $((1 << n)).
-        if end < len(lines) or not found["gap"]:
+        if end < len(lines) or not match["gap"]:
             body, position = body + lines[position:end], end + 1
     return body, position
 
@@ -80,6 +86,6 @@ def parse_instructions(text: str, first_line: int = 1) -> Iterator[DockerfileIns
             continue
         joined = "".join(part for _, part in parts)
         name, rest = [*joined.split(None, 1), "", ""][:2]
-        body, position = _documents(joined, lines, position)
+        body, position = _read_heredocs(joined, lines, position)
         yield DockerfileInstruction(name.upper(), rest, parts, body, escape)
         parts = []

@@ -15,8 +15,8 @@ COMMAND_PLACEHOLDER = "$COMMAND"
 # Matches parentheses nested up to four deep. A possessive group would be simpler, but matches
 # wrongly before Python 3.11.5.
 PARENTHESES = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
-_MOST_CHARACTERS = 100_000
-_DEEPEST = 100
+_MAX_CHARACTERS = 100_000
+_MAX_BLOCK_DEPTH = 100
 
 
 class ScriptSyntaxError(MatrixError):
@@ -58,50 +58,52 @@ class ParsedScript:
     folder: str = ""
     # The ids of the conditional blocks around the current line, outermost first.
     branch: tuple[int, ...] = ()
-    _blocks: Iterator[int] = field(default_factory=itertools.count)
+    _block_ids: Iterator[int] = field(default_factory=itertools.count)
 
     def enter(self) -> None:
         """Starts a block that may or may not run, such as the body of an `if`."""
-        if len(self.branch) >= _DEEPEST:
-            raise ScriptSyntaxError(1, f"blocks are nested deeper than the limit of {_DEEPEST}.")
-        self.branch += (next(self._blocks),)
+        if len(self.branch) >= _MAX_BLOCK_DEPTH:
+            raise ScriptSyntaxError(
+                1, f"blocks are nested deeper than the limit of {_MAX_BLOCK_DEPTH}."
+            )
+        self.branch += (next(self._block_ids),)
 
     def leave(self) -> None:
         """Ends the innermost block."""
         self.branch = self.branch[:-1]
 
     def assign(self, name: str, words: list[str] | None, line: int) -> None:
-        if sum(len(word) + 1 for word in words or ()) > _MOST_CHARACTERS:
+        if sum(len(word) + 1 for word in words or ()) > _MAX_CHARACTERS:
             raise ScriptSyntaxError(
-                line, f"{name} is longer than the limit of {_MOST_CHARACTERS:,} characters."
+                line, f"{name} is longer than the limit of {_MAX_CHARACTERS:,} characters."
             )
         earlier = self.variables.get(name)
         self.used.discard(name)
         has_flags = "-D" in " ".join(words or ()) or bool(earlier and earlier.has_flags)
-        if not (earlier and words is not None and words == self._known(earlier)):
+        if not (earlier and words is not None and words == self._known_words(earlier)):
             self.variables[name] = ScriptVariable(words, line, self.branch, has_flags)
 
-    def _known(self, variable: ScriptVariable) -> list[str] | None:
-        is_sure = self.branch[: len(variable.branch)] == variable.branch
-        return variable.words if is_sure else None
+    def _known_words(self, variable: ScriptVariable) -> list[str] | None:
+        is_in_scope = self.branch[: len(variable.branch)] == variable.branch
+        return variable.words if is_in_scope else None
 
     def words_of(self, name: str) -> list[str]:
         """Returns a variable's words. An unknown value stays as ${NAME}, which builds refuse."""
         self.used.add(name)
-        known = self._known(self.variables[name]) if name in self.variables else None
-        return [f"${{{name}}}"] if known is None else known
+        words = self._known_words(self.variables[name]) if name in self.variables else None
+        return [f"${{{name}}}"] if words is None else words
 
     def value_of(self, name: str) -> str:
         return " ".join(self.words_of(name))
 
     def add_command(self, words: list[str], line: int, is_assignment: bool = False) -> None:
-        if sum(map(len, words)) > _MOST_CHARACTERS:
+        if sum(map(len, words)) > _MAX_CHARACTERS:
             raise ScriptSyntaxError(
-                line, f"the command is longer than the limit of {_MOST_CHARACTERS:,} characters."
+                line, f"the command is longer than the limit of {_MAX_CHARACTERS:,} characters."
             )
         if words[1:] and words[0].lower() in ("cd", "pushd", "chdir", "set-location"):
-            is_whole = re.match(r"[/~$]|[A-Za-z]:", words[-1])
-            folder = words[-1] if is_whole else f"{self.folder}/{words[-1]}"
+            is_absolute = re.match(r"[/~$]|[A-Za-z]:", words[-1])
+            folder = words[-1] if is_absolute else f"{self.folder}/{words[-1]}"
             self.folder = re.sub(r"[^/]+/\.\.(/|$)", "", folder.replace("\\", "/"))[-200:]
         elif words:
             self.commands.append(
@@ -113,11 +115,11 @@ def tokenize(pattern: re.Pattern[str], text: str, line: int) -> Iterator[tuple[s
     """Yields the group name, the text and the line of each token. `gap` tokens are skipped."""
     position = 0
     while position < len(text):
-        if not (found := pattern.match(text, position)):
+        if not (match := pattern.match(text, position)):
             raise ScriptSyntaxError(line, "a quote is never closed. Close the quote.")
-        if found.lastgroup != "gap":
-            yield found.lastgroup or "", found[0], line
-        position, line = found.end(), line + found[0].count("\n")
+        if match.lastgroup != "gap":
+            yield match.lastgroup or "", match[0], line
+        position, line = match.end(), line + match[0].count("\n")
 
 
 # A reader takes the text, the script to add to, and the number of the text's first line.
