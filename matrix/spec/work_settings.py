@@ -232,7 +232,7 @@ class PrecisionConfig(CompoundSetting):
     operators: Annotated[
         tuple[Identifier, ...],
         AsList,
-        SettingInfo("Depends on `method`", default="By the method"),
+        SettingInfo("The operators to quantise.", default="Depends on `method`"),
     ] = ()
     per_channel: Annotated[bool, SettingInfo("`true` gives each channel its own scale.")] = False
     reduce_range: Annotated[bool, SettingInfo("`true` uses 7 bits for weights.")] = False

@@ -118,13 +118,13 @@ def test_a_value_in_a_mapping_that_needs_a_shell_is_refused(planned):
     ("text", "start"),
     [
         ('O=-DA=1\nif x; then O="$O -DB=2"; fi\ncmake -DC=1 $O', "f.txt:2: flags: O holds flags"),
-        ("if x; then\ncmake -DA=1\nelse\ncmake -DA=2\nfi", "f.txt:4: flags: it runs CMake on lines 2, 4"),
+        ("if x; then\ncmake -DA=1\nelse\ncmake -DA=2\nfi", "f.txt:4: flags: the script runs CMake on lines 2, 4"),
         ("if x; then\n./b -DA=1\nelse\n./b -DA=2\nfi", "f.txt:2: flags: this line holds flags"),
         ("O=-DA=1\nif x; then\nO=-DA=2\nfi\npip wheel .", "f.txt:3: flags: O holds flags"),
         ('FROM a\nRUN export CMAKE_ARGS="-DA=1" && pip wheel .', "f.txt:2: flags: CMAKE_ARGS is set inside a RUN"),
-        ("cmake -B a -DA=1\ncmake -B b -DA=2", "f.txt:2: flags: it runs CMake"),
-        ("FROM a\nRUN cmake -DA=1 ..\nFROM b\nRUN cmake -DB=1 ..", "f.txt:4: flags: it runs CMake"),
-        ("A=xxxxxxxx\n" + "A=$A$A\n" * 40, "f.txt:15: flags: A is past the limit"),
+        ("cmake -B a -DA=1\ncmake -B b -DA=2", "f.txt:2: flags: the script runs CMake"),
+        ("FROM a\nRUN cmake -DA=1 ..\nFROM b\nRUN cmake -DB=1 ..", "f.txt:4: flags: the script runs CMake"),
+        ("A=xxxxxxxx\n" + "A=$A$A\n" * 40, "f.txt:15: flags: A is longer than the limit"),
         ("\ncmake -DWITH_$X=1", "f.txt:2: flags: 'WITH_${X}' is not the name"),
     ],
 )  # fmt: skip

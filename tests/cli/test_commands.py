@@ -37,7 +37,7 @@ def test_init_writes_a_spec_that_plans_and_overwrites_nothing(matrix):
         (["run", "absent.yaml"], "absent.yaml: No such file"),
         (["run", "yolo.onnx"], "`matrix init yolo.onnx`"),
         (["run", "good.yaml", "--budget", "9"], "--budget: '9' needs a positive number and a unit"),
-        (["plan", "checkpoint.yaml"], "Use engine: torch, or export it"),
+        (["plan", "checkpoint.yaml"], "Use engine: torch, or export the model"),
         (["plan", "commas.yaml"], "write [1.20.1, 1.21.0]"),
         (["plan", "excluding.yaml"], "no combination has these values"),
         (["plan", "folder.yaml"], "such as ../../bin/python"),

@@ -32,8 +32,8 @@ def test_a_run_option_reaches_each_run_wherever_it_is_written(one_launch):
     ("leaves", "said"),
     [
         ({"run_options.memory.enable_arena_shrinkage": "cpu:0"}, f"Did you mean '{SHRINK}'"),
-        ({f"run_options.{SHRINK}": "cpu:0", "engine": "opencv"}, "opencv has none"),
-        ({"custom_ops": "/x.so", "engine": "opencv"}, "opencv loads none"),
+        ({f"run_options.{SHRINK}": "cpu:0", "engine": "opencv"}, "opencv has no run options"),
+        ({"custom_ops": "/x.so", "engine": "opencv"}, "opencv loads no custom operators"),
         ({"custom_ops": "absent.so"}, "does not exist"),
     ],
 )

@@ -31,7 +31,7 @@ def test_a_command_names_it(matrix, command):
         matrix.write(name, "import onnxruntime")
     shutil.copytree(RELEASED, matrix.folder / LATIN_1)
     said = matrix(*command, code=2).stderr
-    assert "'caf\\xe9" in said and "Rename it" in said
+    assert "'caf\\xe9" in said and "Rename the file" in said
     assert not (matrix.folder / "matrix.yaml").exists()
 
 

@@ -122,7 +122,7 @@ def test_a_setting_beside_a_deployment_beats_it(compose, load):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("services: {a: {image: x}, b: {image: y}}", "Name one, as in c.yaml:a"),
+        ("services: {a: {image: x}, b: {image: y}}", "Name one service, as in c.yaml:a"),
         ("services: {a: {image: x, mem_limt: 1g}}", "mem_limt"),
         ("services: {a: {image: '${TAG:?set the tag}'}}", "set the tag"),
         ("services: {a: {image: x, env_file: bad.env}}", "bad.env"),

@@ -10,11 +10,11 @@ from matrix.provision.plan import resolve_environments
     [
         (
             "onnxruntime: 1.20.1\nmatrix: {packages.onnxruntime: [1.20.1, 1.21.0]}",
-            "2: packages.onnxruntime: onnxruntime overrides it",
+            "2: packages.onnxruntime: onnxruntime overrides this setting",
         ),
         (
             "options.intra_op_num_threads: 1\nmatrix: {threads: [1, 2]}",
-            "2: threads: options.intra_op_num_threads overrides it",
+            "2: threads: options.intra_op_num_threads overrides this setting",
         ),
         (
             "engine: openvino\noptions.INFERENCE_NUM_THREADS: 1\nmatrix: {threads: [1, 2]}",
@@ -22,13 +22,13 @@ from matrix.provision.plan import resolve_environments
         ),
         (
             "overlay: numpy==2.0.0\nmatrix: {packages.numpy: [1.26, 2.2]}",
-            "overlay.numpy overrides it",
+            "overlay.numpy overrides this setting",
         ),
         (
             "engine: onnxruntime\nmatrix: {opencv: [4.8.0, 4.10.0]}",
             "2: opencv: the engine is onnxruntime",
         ),
-        ("env.A: 1\nmatrix: {unset: [[], [A]]}", "2: unset: env overrides it"),
+        ("env.A: 1\nmatrix: {unset: [[], [A]]}", "2: unset: env overrides this setting"),
         (
             "matrix: {threads: [1, 2]}\nenvironments: {a: {threads: 1}, b: {threads: 1}}",
             "1: threads: every environment sets this key",
