@@ -22,10 +22,12 @@ def build(
         outcomes = build_all_environments(read_spec(path), push, progress)
     if as_json:
         print_json({"format": 1, "environments": list(map(dataclasses.asdict, outcomes))})
-    for item in () if as_json else outcomes:
-        ready = f"ready ({item.image or item.launcher})"
-        print_result(f"{item.name}: {f'{item.status}: {item.error}' if item.error else ready}")
-    failed = any(item.status == "failed" for item in outcomes)
+    for outcome in () if as_json else outcomes:
+        ready = f"ready ({outcome.image or outcome.launcher})"
+        print_result(
+            f"{outcome.name}: {f'{outcome.status}: {outcome.error}' if outcome.error else ready}"
+        )
+    failed = any(outcome.status == "failed" for outcome in outcomes)
     return ExitCode.ENVIRONMENT_FAILED if failed else ExitCode.DONE
 
 

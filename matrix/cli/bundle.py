@@ -34,12 +34,12 @@ def bundle(
     folder = path if path.name not in ("", "..") else path.resolve()
     out = out or folder.with_name(f"{folder.name}.zip")
     require_can_write(out, force)
-    asked: dict[FileKind, bool] = {
+    included: dict[FileKind, bool] = {
         "model": with_model,
         "inputs": with_inputs,
         "sources": with_sources,
     }
-    bundled = make_bundle(run, out, {kind for kind, wanted in asked.items() if wanted})
+    bundled = make_bundle(run, out, {kind for kind, wanted in included.items() if wanted})
     if as_json:
         listed = {"files": list(bundled.sizes), "left_out": [*bundled.left_out, *bundled.withheld]}
         print_json({"format": 1, "bundle": str(out), **listed, "warnings": bundled.warnings})

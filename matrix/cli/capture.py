@@ -9,7 +9,7 @@ from matrix.cli.output import ForceOption, require_can_write
 from matrix.errors import MatrixError
 
 
-def _text(help_text: str, metavar: str) -> Any:
+def _option(help_text: str, metavar: str) -> Any:
     return typer.Option(metavar=metavar, help=help_text)
 
 
@@ -17,18 +17,20 @@ def capture(
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="A file, builtin:NAME or hf:OWNER/REPO/FILE.")
     ],
-    out: Annotated[Path | None, _text("[default: MODEL-N.capture.json]", "FILE")] = None,
+    out: Annotated[Path | None, _option("[default: MODEL-N.capture.json]", "FILE")] = None,
     engine: Annotated[
-        str | None, _text("[default: the first that reads the model]", "NAME")
+        str | None, _option("[default: the first that reads the model]", "NAME")
     ] = None,
-    device: Annotated[str, _text("cpu, cuda and so on.", "NAME")] = "cpu",
-    threads: Annotated[str | None, _text("[default: the runtime's]", "N")] = None,
-    inputs: Annotated[str | None, _text("A shape, file or folder.", "SOURCE")] = None,
-    option: Annotated[list[str] | None, _text("An option of the engine.", "NAME=VALUE")] = None,
-    interpreter: Annotated[str | None, _text("[default: the one running matrix]", "PYTHON")] = None,
+    device: Annotated[str, _option("cpu, cuda and so on.", "NAME")] = "cpu",
+    threads: Annotated[str | None, _option("[default: the runtime's]", "N")] = None,
+    inputs: Annotated[str | None, _option("A shape, file or folder.", "SOURCE")] = None,
+    option: Annotated[list[str] | None, _option("An option of the engine.", "NAME=VALUE")] = None,
+    interpreter: Annotated[
+        str | None, _option("[default: the one running matrix]", "PYTHON")
+    ] = None,
     launches: Annotated[int, typer.Option(min=4, max=100, help="Fresh processes.")] = 8,
     script: Annotated[
-        Path | None, _text("Measure nothing: write a script that does, without matrix.", "FILE")
+        Path | None, _option("Measure nothing: write a script that does, without matrix.", "FILE")
     ] = None,
     without_model: Annotated[
         bool, typer.Option("--without-model", help="Leave the model out of the script.")
@@ -41,9 +43,9 @@ def capture(
 
     if (script and (out or interpreter)) or (without_model and not script):
         raise MatrixError("--without-model needs --script; --out and --interpreter exclude it.")
-    given = {"model": model, "engine": engine, "device": device, "threads": threads}
+    flags = {"model": model, "engine": engine, "device": device, "threads": threads}
     environment = captures.environment_from_flags(
-        {**given, "inputs": inputs, "interpreter": interpreter}, option or []
+        {**flags, "inputs": inputs, "interpreter": interpreter}, option or []
     )
     path = script or out or captures.unused_capture_path(environment)
     require_can_write(path, force)

@@ -21,21 +21,21 @@ if TYPE_CHECKING:
 
 _COLOURS = {"slower": "red", "higher": "red", "DIFFER": "red", "failed": "red"}
 _COLOURS |= {"faster": "green", "lower": "green", "inconclusive": "yellow", "skipped": "yellow"}
-_STANDS_OUT = re.compile(
+_HIGHLIGHTED = re.compile(
     r"[\d.,]+× (slower|faster|higher|lower)|(?<= )(DIFFER)$|\b(failed|inconclusive|skipped)\b", re.M
 )
-_LOGGED_EVERY_SECONDS = 10
+_LOG_INTERVAL_SECONDS = 10
 # Windows says EINVAL.
-_NO_READER = (errno.EPIPE, errno.EIO, errno.EINVAL)
+_CLOSED_STREAM_ERRORS = (errno.EPIPE, errno.EIO, errno.EINVAL)
 
 
 @contextlib.contextmanager
-def _reader_may_leave(stream: TextIO) -> Iterator[None]:
+def _ignore_closed_stream(stream: TextIO) -> Iterator[None]:
     """A terminal that was closed, or a `head` that has its lines, changes no run or exit code."""
     try:
         yield
     except OSError as error:
-        if error.errno not in _NO_READER:
+        if error.errno not in _CLOSED_STREAM_ERRORS:
             raise
         # What is still buffered would fail again at exit.
         with open(os.devnull, "wb") as nowhere:
@@ -44,13 +44,13 @@ def _reader_may_leave(stream: TextIO) -> Iterator[None]:
 
 def print_result(text: str) -> None:
     if not os.environ.get("NO_COLOR"):
-        text = _STANDS_OUT.sub(lambda m: typer.style(m[0], fg=_COLOURS[m[m.lastindex or 0]]), text)
-    with _reader_may_leave(sys.stdout):
+        text = _HIGHLIGHTED.sub(lambda m: typer.style(m[0], fg=_COLOURS[m[m.lastindex or 0]]), text)
+    with _ignore_closed_stream(sys.stdout):
         typer.echo(text)
 
 
 def print_json(content: Any) -> None:
-    with _reader_may_leave(sys.stdout):
+    with _ignore_closed_stream(sys.stdout):
         print(json.dumps(content, allow_nan=False), flush=True)
 
 
@@ -72,7 +72,7 @@ class LiveProgress(Progress):
 
     def __init__(self) -> None:
         self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        self._logged = -float("inf")
+        self._last_logged = -float("inf")
 
     def __enter__(self) -> "LiveProgress":
         return self
@@ -83,16 +83,16 @@ class LiveProgress(Progress):
     def _draw(self, text: str) -> None:
         if self._live:
             width = shutil.get_terminal_size().columns - 1
-            with _reader_may_leave(sys.stderr):
+            with _ignore_closed_stream(sys.stderr):
                 typer.echo(f"\r{text[:width]:<{width}}\r", nl=False, err=True)
 
     def status(self, text: str) -> None:
         self._draw(text)
-        if not self._live and time.monotonic() - self._logged > _LOGGED_EVERY_SECONDS:
-            self._logged = time.monotonic()
+        if not self._live and time.monotonic() - self._last_logged > _LOG_INTERVAL_SECONDS:
+            self._last_logged = time.monotonic()
             self.note(text)
 
     def note(self, text: str) -> None:
         self._draw("")
-        with _reader_may_leave(sys.stderr):
+        with _ignore_closed_stream(sys.stderr):
             typer.echo(text, err=True)

@@ -13,10 +13,10 @@ from matrix.cli.output import (
 )
 from matrix.errors import MatrixError, suggest_or_list_choices
 
-_SOURCE = "A capture, run, bundle, RUN:ENVIRONMENT, or a file of pasted text."
+_SOURCE_HELP = "A capture, run, bundle, RUN:ENVIRONMENT, or a file of pasted text."
 
 
-def _checked(metric: str | None, tolerance: str | None) -> tuple[str | None, float | None]:
+def _parse_overrides(metric: str | None, tolerance: str | None) -> tuple[str | None, float | None]:
     from matrix.spec.run_settings import VERDICT_METRICS
     from matrix.spec.values import parse_percent
 
@@ -31,7 +31,7 @@ def _checked(metric: str | None, tolerance: str | None) -> tuple[str | None, flo
 
 
 def diff(
-    first: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {_SOURCE}")],
+    first: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {_SOURCE_HELP}")],
     second: Annotated[str, typer.Argument(metavar="B", help="The candidate, likewise.")],
     workload: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one.")] = None,
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="[default: A's]")] = None,
@@ -45,10 +45,10 @@ def diff(
 ) -> int:
     """Compare two captures, runs or pieces of pasted text."""
     output = ReportDestination(kind, out, force, as_json)
-    asked = _checked(metric, tolerance)
+    overrides = _parse_overrides(metric, tolerance)
 
     from matrix.share.diff import open_and_diff
 
-    with open_and_diff(first, second, workload, *asked) as (summary, run):
+    with open_and_diff(first, second, workload, *overrides) as (summary, run):
         output.write(summary, run, everything)
     return summary.exit_code(check)

@@ -25,10 +25,10 @@ def doctor(
     if as_json:
         print_json({"format": 1, "findings": [dataclasses.asdict(finding) for finding in findings]})
     else:
-        rows, amiss = [], "failed" if gpu else "warning"
+        rows, problem_label = [], "failed" if gpu else "warning"
         for finding in findings:
             title = "docker" if finding.check == DAEMON_CHECK else finding.check
-            rows.append([amiss if finding.fix else "ok", title, finding.found])
+            rows.append([problem_label if finding.fix else "ok", title, finding.found])
             rows += [["", "", f"Fix: {finding.fix}"]] if finding.fix else []
         print_result(format_columns([], rows))
     return ExitCode.ENVIRONMENT_FAILED if gpu and findings[-1].fix else ExitCode.DONE

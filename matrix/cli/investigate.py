@@ -42,12 +42,12 @@ def investigation_progress(as_json: bool) -> Iterator[LiveProgress]:
     interrupts.begin_reporting()
 
 
-def _report(found: "InvestigationResult", as_json: bool) -> int:
+def _report(result: "InvestigationResult", as_json: bool) -> int:
     from matrix.report.files import report_run
     from matrix.results.run_folder import RunFolder
 
-    _, text = report_run(RunFolder.open(Path(found.folder)), found)
-    return print_finding(found, text, as_json)
+    _, text = report_run(RunFolder.open(Path(result.folder)), result)
+    return print_finding(result, text, as_json)
 
 
 def explain(
@@ -65,7 +65,7 @@ def explain(
     from matrix.investigate.explain import ExplainOptions, explain_spec
 
     with investigation_progress(as_json) as progress:
-        found = explain_spec(
+        explanation = explain_spec(
             read_spec(path, budget),
             (a, b),
             workload,
@@ -74,7 +74,7 @@ def explain(
             resume,
             ExplainOptions(outputs),
         )
-    return _report(found, as_json)
+    return _report(explanation, as_json)
 
 
 def bisect(
@@ -102,10 +102,10 @@ def bisect(
     # A spec's budget is meant for one run, and this is many.
     spec = spec if budget else spec.with_budget(None)
     with investigation_progress(as_json) as progress:
-        found = bisect_spec(
+        bisection = bisect_spec(
             spec, environment, package, (good, bad), outputs, workload, out, progress, resume
         )
-    return _report(found, as_json)
+    return _report(bisection, as_json)
 
 
 def extract(
@@ -135,11 +135,11 @@ def extract(
 
     if outputs and speed:
         raise MatrixError("extract follows either --outputs or --speed. Keep one.")
-    followed: ExtractTarget | None = "outputs" if outputs else "speed" if speed else None
+    target: ExtractTarget | None = "outputs" if outputs else "speed" if speed else None
     with investigation_progress(as_json) as progress:
         run = RunFolder.open(folder)
         earlier = stored_investigation(run)
-        found = extract_run(
-            run, earlier, candidate, workload, followed, random_weights, out, progress, resume
+        extraction = extract_run(
+            run, earlier, candidate, workload, target, random_weights, out, progress, resume
         )
-    return _report(found, as_json)
+    return _report(extraction, as_json)

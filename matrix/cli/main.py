@@ -46,17 +46,19 @@ _COMMANDS: tuple[Callable[..., object], ...] = (
     *(report.report, bundle.bundle, replay.replay, capture.capture, diff.diff),
     *(editor_support.schema, editor_support.completion),
 )
-_RESUMING = {command.__name__ for command in _COMMANDS if "resume" in command.__annotations__}
+_RESUMABLE_COMMANDS = {
+    command.__name__ for command in _COMMANDS if "resume" in command.__annotations__
+}
 
 
-def _what_is_left() -> str:
+def _interruption_message() -> str:
     for folder in interrupts.results_folders:
         if any(folder.rglob("samples.jsonl")):
             return f"interrupted before its report was written. What was measured is in {folder}."
     return "interrupted before there was anything to report."
 
 
-def _saying_if_interrupted(command: Callable[..., object]) -> Callable[..., object]:
+def _report_interruption(command: Callable[..., object]) -> Callable[..., object]:
     """Typer would end in silence. A command that has measured something reports it instead."""
 
     @functools.wraps(command)
@@ -69,7 +71,7 @@ def _saying_if_interrupted(command: Callable[..., object]) -> Callable[..., obje
         except (KeyboardInterrupt, Exception) as error:
             # A library that is stopped while it is imported raises an error of its own.
             if isinstance(error, KeyboardInterrupt) or interrupts.is_stop_requested():
-                raise Interrupted(_what_is_left()) from error
+                raise Interrupted(_interruption_message()) from error
             raise
         finally:
             interrupts.begin_reporting()
@@ -78,11 +80,11 @@ def _saying_if_interrupted(command: Callable[..., object]) -> Callable[..., obje
 
 
 for command in _COMMANDS:
-    app.command()(_saying_if_interrupted(command))
+    app.command()(_report_interruption(command))
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
         from importlib import metadata
 
         print(f"matrix {metadata.version('repro-matrix')}")
@@ -110,15 +112,15 @@ def _fail(message: str, code: ExitCode) -> NoReturn:
     sys.exit(code)
 
 
-def _system_fault(error: OSError) -> str:
+def _os_error_message(error: OSError) -> str:
     fix = "Check the path."
     if error.errno == errno.ENOSPC:
-        can_resume = sys.argv[1:2] and sys.argv[1] in _RESUMING
+        can_resume = sys.argv[1:2] and sys.argv[1] in _RESUMABLE_COMMANDS
         fix = f"Free some space, then {'add --resume' if can_resume else 'try again'}."
     return f"{f'{error.filename}: ' if error.filename else ''}{error.strerror or error}. {fix}"
 
 
-def _name_fault(error: Exception) -> MatrixError | None:
+def _invalid_name_error(error: Exception) -> MatrixError | None:
     """A name that is not UTF-8 fails wherever it is first written, which may be in a library."""
     from matrix.spec.file_names import escape_invalid_utf8, not_utf8_error
 
@@ -143,12 +145,12 @@ def main() -> None:
     except (KeyboardInterrupt, typer.Abort):
         code = ExitCode.INTERRUPTED
     except OSError as error:
-        _fail(_system_fault(error), ExitCode.USAGE)
+        _fail(_os_error_message(error), ExitCode.USAGE)
     except typer.TyperException as error:
         cause = error.format_message().replace("Value error, ", "")
         _fail(f"{cause}{'' if cause.endswith(('.', '?')) else '.'} See --help.", ExitCode.USAGE)
     except Exception as error:
-        if refusal := _name_fault(error):
+        if refusal := _invalid_name_error(error):
             _fail(str(refusal), refusal.exit_code)
         print_note(secrets.redact(traceback.format_exc()))
         _fail(f"this is a fault in matrix itself, please report it: {error!r}", ExitCode.INTERNAL)

@@ -54,7 +54,7 @@ def read_spec(path: Path, budget: str | None = None, in_containers: bool = False
 
     launcher = (lambda _=None: DOCKER_LAUNCHER) if in_containers else default_launcher_with_note
     spec = load_spec(path, launcher)
-    programs = (item.settings.program for item in spec.environments)
+    programs = (environment.settings.program for environment in spec.environments)
     if any(program and not program.stdin for program in programs):
         warn_if_input_ignored()
     return with_budget(spec, budget)

@@ -31,7 +31,7 @@ AllOption = Annotated[
 CheckOption = Annotated[
     bool, typer.Option("--check", help="Exit 1 if slower or outputs differ, 4 if undecided.")
 ]
-_BY_SUFFIX = {".html": "html", ".md": "md", ".csv": "csv", ".xml": "junit", ".json": "json"}
+_FORMAT_BY_SUFFIX = {".html": "html", ".md": "md", ".csv": "csv", ".xml": "junit", ".json": "json"}
 
 
 def require_can_write(path: Path, force: bool) -> None:
@@ -52,21 +52,27 @@ def write_file(path: Path, text: str) -> None:
 class ReportDestination:
     """Made before the work starts, so that a bad choice is refused at once."""
 
-    def __init__(self, asked: str | None, out: Path | None, force: bool, as_json: bool) -> None:
-        self._format = asked or _BY_SUFFIX.get(out.suffix.lower() if out else "", "text")
+    def __init__(
+        self, format_name: str | None, out: Path | None, force: bool, as_json: bool
+    ) -> None:
+        self._format = format_name or _FORMAT_BY_SUFFIX.get(
+            out.suffix.lower() if out else "", "text"
+        )
         self._out, self._as_json = out, as_json
         self._step_summary = os.environ.get("GITHUB_STEP_SUMMARY") if not out else None
-        if out and not asked and out.suffix.lower() not in {*_BY_SUFFIX, ".txt", ""}:
+        if out and not format_name and out.suffix.lower() not in {*_FORMAT_BY_SUFFIX, ".txt", ""}:
             raise MatrixError(
-                f"{out}: no format has this suffix. Use {', '.join(_BY_SUFFIX)} or .txt."
+                f"{out}: no format has this suffix. Use {', '.join(_FORMAT_BY_SUFFIX)} or .txt."
             )
         if out:
             require_can_write(out, force)
-        elif asked == "github" and not self._step_summary:
+        elif format_name == "github" and not self._step_summary:
             raise MatrixError("GITHUB_STEP_SUMMARY is not set. Outside GitHub, use --format md.")
-        elif as_json and asked not in (None, "json", "github"):
-            raise MatrixError(f"--json and --format {asked} both print. Add --out, or drop one.")
-        elif asked == "html" and sys.stdout.isatty():
+        elif as_json and format_name not in (None, "json", "github"):
+            raise MatrixError(
+                f"--json and --format {format_name} both print. Add --out, or drop one."
+            )
+        elif format_name == "html" and sys.stdout.isatty():
             raise MatrixError("HTML is not for a terminal. Add --out report.html.")
 
     def write(self, summary: "Summary", run: "RunFolder | None", everything: bool = False) -> None:

@@ -9,18 +9,18 @@ import sys
 from matrix.cli.console import print_note
 from matrix.errors import MatrixError
 
-_MOST_BYTES = 2**28
+_MAX_BYTES = 2**28
 # A pipe that CI or an editor has left open never brings anything.
-_PATIENCE_SECONDS = 2
+_TIMEOUT_SECONDS = 2
 
 
-def _is_waiting(seconds: float) -> bool | None:
+def _has_input(seconds: float) -> bool | None:
     """Whether input can be read. None for a pipe that is open and has brought nothing yet."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
-        about = os.fstat(sys.stdin.fileno())
-        if stat.S_ISREG(about.st_mode):
-            return about.st_size > 0
-        if stat.S_ISFIFO(about.st_mode) or stat.S_ISSOCK(about.st_mode):
+        status = os.fstat(sys.stdin.fileno())
+        if stat.S_ISREG(status.st_mode):
+            return status.st_size > 0
+        if stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode):
             # Windows can wait only for sockets.
             is_ready = sys.platform == "win32" or select.select([sys.stdin], [], [], seconds)[0]
             return True if is_ready else None
@@ -31,19 +31,19 @@ def save_piped_input() -> str | None:
     """Keeps the input in a file, from which every launch then reads it."""
     from matrix.machine.file_set import store_in_cache
 
-    waiting = _is_waiting(_PATIENCE_SECONDS)
-    if waiting is None:
+    has_input = _has_input(_TIMEOUT_SECONDS)
+    if has_input is None:
         print_note(
-            f"Standard input brought nothing in {_PATIENCE_SECONDS} s, so the program gets none. "
+            f"Standard input brought nothing in {_TIMEOUT_SECONDS} s, so the program gets none. "
             "If it needs some, save that in a file and add `< FILE`."
         )
-    if not waiting:
+    if not has_input:
         return None
     print_note("Reading standard input to its end. Every launch will get all of it.")
-    data = sys.stdin.buffer.read(_MOST_BYTES + 1)
-    if len(data) > _MOST_BYTES:
+    data = sys.stdin.buffer.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
         raise MatrixError(
-            f"standard input has more than {_MOST_BYTES // 2**20} MiB. Save a part of it in a "
+            f"standard input has more than {_MAX_BYTES // 2**20} MiB. Save a part of it in a "
             "file, and add --set program.stdin=FILE."
         )
     return str(store_in_cache("stdin", data).path) if data else None
@@ -51,7 +51,7 @@ def save_piped_input() -> str | None:
 
 def warn_if_input_ignored() -> None:
     """For a spec, whose command may stand in a script that a shell reads from the same pipe."""
-    if sys.platform == "win32" or not _is_waiting(0):
+    if sys.platform == "win32" or not _has_input(0):
         return
     import fcntl
     import termios

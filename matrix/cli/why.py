@@ -69,19 +69,20 @@ def why(
     allowed = {"allow_writes": allow_writes, "allow_network": allow_network}
     if any(allowed.values()) and not (program or "command" in settings):
         raise MatrixError("--allow-writes and --allow-network go with a program, not a model.")
-    own = "program" if program else "command"
-    work |= {f"{own}.{name}": True for name, is_allowed in allowed.items() if is_allowed}
+    section = "program" if program else "command"
+    work |= {f"{section}.{name}": True for name, is_allowed in allowed.items() if is_allowed}
     if program and "program.stdin" not in settings and (piped := save_piped_input()):
         work["program.stdin"] = piped
     spec = why_spec(fast, slow, {**work, **settings}, default_launcher_with_note)
     with investigation_progress(as_json) as progress:
-        found = explain_why(with_budget(spec, budget), out, progress, resume, outputs)
-    run = RunFolder.open(Path(found.folder))
-    summary, text = report_run(run, found, is_brief=True)
+        explanation = explain_why(with_budget(spec, budget), out, progress, resume, outputs)
+    run = RunFolder.open(Path(explanation.folder))
+    summary, text = report_run(run, explanation, is_brief=True)
     if as_json:
         print_json(
-            found.model_dump(mode="json") | summary.model_dump(mode="json", include={"comparisons"})
+            explanation.model_dump(mode="json")
+            | summary.model_dump(mode="json", include={"comparisons"})
         )
     else:
         print_result(f"{text}    Spec: {run.folder / SPEC_FILE}")
-    return found.exit_code(check=False)
+    return explanation.exit_code(check=False)

@@ -10,7 +10,7 @@ from matrix.report import gap_breakdown, words
 from matrix.report.run_details import EnvironmentTimings
 
 # An interval from two launches can span decades, and would flatten all the others.
-_FARTHEST = 4
+_MAX_INTERVAL_FACTOR = 4
 _MARGIN = 0.06
 _BARS, _BINS, _POINTS = 8, 48, 160
 _HEIGHT = 20
@@ -22,8 +22,8 @@ class ChartScale:
     most: float
 
     def position_of(self, value: float) -> float:
-        place = 100 * (value - self.least) / ((self.most - self.least) or 1)
-        return round(min(100, max(0, place)), 1)
+        percent = 100 * (value - self.least) / ((self.most - self.least) or 1)
+        return round(min(100, max(0, percent)), 1)
 
     def box_style(self, one: float, other: float) -> str:
         """As the style of a box."""
@@ -37,11 +37,11 @@ class RatioAxis:
     def __init__(self, comparisons: list[Comparison], tolerance: float) -> None:
         self._band = 1 / (1 + tolerance), 1 + tolerance
         ends = [*self._band]
-        for item in comparisons:
-            if item.ratio and item.low and item.high:
+        for comparison in comparisons:
+            if comparison.ratio and comparison.low and comparison.high:
                 ends += (
-                    max(item.low, item.ratio / _FARTHEST),
-                    min(item.high, item.ratio * _FARTHEST),
+                    max(comparison.low, comparison.ratio / _MAX_INTERVAL_FACTOR),
+                    min(comparison.high, comparison.ratio * _MAX_INTERVAL_FACTOR),
                 )
         least, most = math.log(min(ends)), math.log(max(ends))
         margin = (most - least) * _MARGIN
@@ -75,18 +75,23 @@ class LayerBar:
     zero: float
 
 
-def layer_bars(found: Comparison) -> list[LayerBar]:
+def layer_bars(comparison: Comparison) -> list[LayerBar]:
     """The largest changes, with those that go the way of the gap first."""
-    known = [layer for layer in found.layers if gap_breakdown.has_both_times(layer)]
-    by_size = sorted(known, key=lambda layer: -abs(layer.gap_ms))
-    largest = [own for own in by_size[:_BARS] if abs(own.gap_ms) > abs(by_size[0].gap_ms) / 100]
-    largest.sort(key=lambda layer: layer.gap_ms * (1 if (found.ratio or 1) < 1 else -1))
-    ends = [0, *(end or 0 for i in largest for end in (i.gap_ms, i.low_ms, i.high_ms))]
+    complete = [layer for layer in comparison.layers if gap_breakdown.has_both_times(layer)]
+    by_size = sorted(complete, key=lambda layer: -abs(layer.gap_ms))
+    largest = [
+        layer for layer in by_size[:_BARS] if abs(layer.gap_ms) > abs(by_size[0].gap_ms) / 100
+    ]
+    largest.sort(key=lambda layer: layer.gap_ms * (1 if (comparison.ratio or 1) < 1 else -1))
+    ends = [
+        0,
+        *(end or 0 for layer in largest for end in (layer.gap_ms, layer.low_ms, layer.high_ms)),
+    ]
     scale = ChartScale(min(ends), max(ends))
     return [
         LayerBar(
             gap_breakdown.label(layer),
-            f"{words.signed(layer.gap_ms)} {words.time_unit(found)}".rstrip()
+            f"{words.signed(layer.gap_ms)} {words.time_unit(comparison)}".rstrip()
             + ("" if gap_breakdown.is_significant(layer) else ", in noise"),
             "unclear"
             if not gap_breakdown.is_significant(layer)
@@ -121,14 +126,16 @@ def _histogram(times: list[float], scale: ChartScale) -> str:
     )
 
 
-def _series(launches: list[tuple[int, list[float]]], across: ChartScale, up: ChartScale) -> str:
+def _series(
+    launches: list[tuple[int, list[float]]], x_scale: ChartScale, y_scale: ChartScale
+) -> str:
     """Where there are too many blocks, each point is the slowest of several."""
     step = math.ceil(sum(len(blocks) for _, blocks in launches) / _POINTS)
     return "".join(
         "M"
         + " ".join(
-            f"{across.position_of(start + n)} "
-            f"{_HEIGHT * (1 - up.position_of(max(blocks[n : n + step])) / 100):.1f}"
+            f"{x_scale.position_of(start + n)} "
+            f"{_HEIGHT * (1 - y_scale.position_of(max(blocks[n : n + step])) / 100):.1f}"
             for n in range(0, len(blocks), step)
         )
         for start, blocks in launches
@@ -138,15 +145,17 @@ def _series(launches: list[tuple[int, list[float]]], across: ChartScale, up: Cha
 
 def timing_charts(timings: list[EnvironmentTimings]) -> tuple[ChartScale, list[TimingChart]]:
     """On one scale from zero. It ends before the rarest stalls, which are drawn at its end."""
-    scale = ChartScale(0, max(float(np.quantile(own.quantiles_ms, 0.98)) for own in timings) * 1.1)
-    across = ChartScale(
-        0, max(start + len(own) for item in timings for start, own in item.launches)
+    scale = ChartScale(
+        0, max(float(np.quantile(timing.quantiles_ms, 0.98)) for timing in timings) * 1.1
+    )
+    x_scale = ChartScale(
+        0, max(start + len(blocks) for timing in timings for start, blocks in timing.launches)
     )
     return scale, [
         TimingChart(
-            own.environment,
-            _histogram(own.quantiles_ms, scale),
-            _series(own.launches, across, scale),
+            timing.environment,
+            _histogram(timing.quantiles_ms, scale),
+            _series(timing.launches, x_scale, scale),
         )
-        for own in timings
+        for timing in timings
     ]

@@ -8,13 +8,13 @@ from matrix.compare.summary import Summary
 from matrix.report.failures import error_with_advice
 from matrix.report.text import printable
 
-_COMPARED = ("baseline", "metric", "verdict", "ratio", "low", "high", "paired", "outputs")
-_MEASURED = (
+_COMPARISON_FIELDS = ("baseline", "metric", "verdict", "ratio", "low", "high", "paired", "outputs")
+_MEASUREMENT_FIELDS = (
     *("launches", "samples", "mean_ms", "median_ms", "stdev_ms", "p95_ms", "p99_ms", "max_ms"),
     *("fps", "cpu_ms", "load_ms", "first_ms", "peak_memory_mb", "runtime", "provider"),
 )
-_PAIR = ("workload", "baseline", "candidate")
-_LAYER = ("name", "op", "baseline_ms", "candidate_ms", "low_ms", "high_ms", "share")
+_PAIR_FIELDS = ("workload", "baseline", "candidate")
+_LAYER_FIELDS = ("name", "op", "baseline_ms", "candidate_ms", "low_ms", "high_ms", "share")
 
 
 def _cell(value: object) -> object:
@@ -39,28 +39,46 @@ def _values(record: object, names: Iterable[str]) -> list[object]:
 
 def render_csv(summary: Summary) -> str:
     """A row for each environment and workload, and one for an environment that has no result."""
-    compared = {(item.workload, item.candidate): item for item in summary.comparisons}
-    axes = list(dict.fromkeys(key for item in summary.environments for key in item.settings))
+    compared = {
+        (comparison.workload, comparison.candidate): comparison
+        for comparison in summary.comparisons
+    }
+    axes = list(
+        dict.fromkeys(key for environment in summary.environments for key in environment.settings)
+    )
     # Last, so that no column moves.
     gate = (
-        ["not_slower"] if any(item.not_slower is not None for item in summary.comparisons) else []
+        ["not_slower"]
+        if any(comparison.not_slower is not None for comparison in summary.comparisons)
+        else []
     )
     rows: list[list[object]] = [
         [
-            *("workload", "environment", "status", *_COMPARED, *_MEASURED, "error"),
+            *(
+                "workload",
+                "environment",
+                "status",
+                *_COMPARISON_FIELDS,
+                *_MEASUREMENT_FIELDS,
+                "error",
+            ),
             *(f"settings.{key}" for key in axes),
             *gate,
         ]
     ]
     for environment in summary.environments:
-        own = [item for item in summary.measurements if item.environment == environment.name]
-        for measured in own or [None]:  # type: ignore[list-item]
+        measurements = [
+            measurement
+            for measurement in summary.measurements
+            if measurement.environment == environment.name
+        ]
+        for measured in measurements or [None]:  # type: ignore[list-item]
             workload = measured.workload if measured else ""
             rows.append(
                 [
                     *(workload, environment.name, environment.status),
-                    *_values(compared.get((workload, environment.name)), _COMPARED),
-                    *_values(measured, _MEASURED),
+                    *_values(compared.get((workload, environment.name)), _COMPARISON_FIELDS),
+                    *_values(measured, _MEASUREMENT_FIELDS),
                     error_with_advice(environment),
                     *map(environment.settings.get, axes),
                     *_values(compared.get((workload, environment.name)), gate),
@@ -71,8 +89,8 @@ def render_csv(summary: Summary) -> str:
 
 def render_layers_csv(summary: Summary) -> str:
     rows = (
-        [*_values(comparison, _PAIR), *_values(layer, _LAYER)]
+        [*_values(comparison, _PAIR_FIELDS), *_values(layer, _LAYER_FIELDS)]
         for comparison in summary.comparisons
         for layer in comparison.layers
     )
-    return _csv([[*_PAIR, *_LAYER], *rows])
+    return _csv([[*_PAIR_FIELDS, *_LAYER_FIELDS], *rows])

@@ -6,23 +6,23 @@ from matrix.compare.summary import Comparison, Difference, SampleComparison
 from matrix.report.fit import shorten_middle
 from matrix.report.sections import ReportLine, ReportSection, ReportTable
 
-_SHORT_VALUE, _LONGEST_VALUE, _LISTED = 24, 34, 5
-_CONTEXT = 20
+_SHORT_VALUE_LENGTH, _MAX_VALUE_LENGTH, _MAX_LISTED = 24, 34, 5
+_CONTEXT_LENGTH = 20
 _WORDS = re.compile(r"[^\s,:;]+|[\s,:;]+")
 
 # Runs of a value's text, each with whether it is what changed.
 MarkedText = list[tuple[str, bool]]
 
 
-def _plain(value: str | None) -> str:
+def _display_value(value: str | None) -> str:
     return "none" if value is None else value or '""'
 
 
-def _runs(value: str, other: str) -> MarkedText:
-    kept = set(_WORDS.findall(other))
+def _marked_text(value: str, other: str) -> MarkedText:
+    other_words = set(_WORDS.findall(other))
     runs: list[tuple[list[str], bool]] = []
     for word in _WORDS.findall(value):
-        is_new = word not in kept and bool(word.strip(" ,:;"))
+        is_new = word not in other_words and bool(word.strip(" ,:;"))
         if runs and runs[-1][1] == is_new:
             runs[-1][0].append(word)
         else:
@@ -32,13 +32,16 @@ def _runs(value: str, other: str) -> MarkedText:
 
 def mark_changes(difference: Difference) -> tuple[MarkedText, MarkedText]:
     """Two long values that share words have the others marked, and little of the rest kept."""
-    old, new = _plain(difference.baseline), _plain(difference.candidate)
-    sides = _runs(old, new), _runs(new, old)
+    old, new = _display_value(difference.baseline), _display_value(difference.candidate)
+    sides = _marked_text(old, new), _marked_text(new, old)
     kinds = {is_new for side in sides for text, is_new in side if text.strip(" ,:;")}
-    if max(len(old), len(new)) <= _SHORT_VALUE or len(kinds) < 2:
+    if max(len(old), len(new)) <= _SHORT_VALUE_LENGTH or len(kinds) < 2:
         return [(old, False)], [(new, False)]
     before, after = (
-        [(text if is_new else shorten_middle(text, 2 * _CONTEXT), is_new) for text, is_new in side]
+        [
+            (text if is_new else shorten_middle(text, 2 * _CONTEXT_LENGTH), is_new)
+            for text, is_new in side
+        ]
         for side in sides
     )
     return before, after
@@ -55,46 +58,61 @@ def changed_words(difference: Difference) -> list[str]:
     ]
 
 
-def _repeats(fact: Difference, setting: Difference) -> bool:
+def _repeats_setting(fact: Difference, setting: Difference) -> bool:
     """Such as the package that a version chose, or the thread count that was read back."""
     values = zip(
         (fact.baseline, fact.candidate), (setting.baseline, setting.candidate), strict=True
     )
     return setting.key in fact.key and all(
-        seen and asked and f"{seen}.".startswith(f"{asked}.") for seen, asked in values
+        actual and requested and f"{actual}.".startswith(f"{requested}.")
+        for actual, requested in values
     )
 
 
-def likely_differences(found: Comparison) -> list[Difference]:
+def likely_differences(comparison: Comparison) -> list[Difference]:
     """Those to show at once. Where none is known to matter, the first few have to do."""
-    settings = [item for item in found.differences if item.source == "setting"]
-    chosen = [
-        item
-        for item in found.differences
-        if item.likely and (item in settings or not any(_repeats(item, s) for s in settings))
+    settings = [
+        difference for difference in comparison.differences if difference.source == "setting"
     ]
-    return chosen or found.differences[:_LISTED]
+    chosen = [
+        difference
+        for difference in comparison.differences
+        if difference.likely
+        and (difference in settings or not any(_repeats_setting(difference, s) for s in settings))
+    ]
+    return chosen or comparison.differences[:_MAX_LISTED]
 
 
-def _key(key: str) -> str:
+def _short_key(key: str) -> str:
     """Build information is nested under headings, which say little."""
     return f"build.{key.rpartition('.')[2]}" if key.startswith("build.") else key
 
 
-def difference_sections(found: Comparison) -> list[ReportSection]:
+def difference_sections(comparison: Comparison) -> list[ReportSection]:
     # Pasted text has no verdict, and may have nothing but its differences.
-    is_all = isinstance(found, SampleComparison)
-    shown = found.differences if is_all else likely_differences(found)[:_LISTED]
+    is_all = isinstance(comparison, SampleComparison)
+    shown = comparison.differences if is_all else likely_differences(comparison)[:_MAX_LISTED]
     lines = [
         ReportLine(
-            shorten_middle(_key(item.key), _LONGEST_VALUE),
-            (" → ".join(shorten_middle(side, _LONGEST_VALUE) for side in changed_words(item)),),
+            shorten_middle(_short_key(difference.key), _MAX_VALUE_LENGTH),
+            (
+                " → ".join(
+                    shorten_middle(side, _MAX_VALUE_LENGTH) for side in changed_words(difference)
+                ),
+            ),
         )
-        for item in shown
+        for difference in shown
     ]
-    return [ReportSection("Differs", lines, len(found.differences) - len(lines))] if lines else []
+    return (
+        [ReportSection("Differs", lines, len(comparison.differences) - len(lines))] if lines else []
+    )
 
 
-def difference_table(found: Comparison, limit: int | None = None) -> ReportTable:
-    rows = [[item.key, *changed_words(item)] for item in found.differences[:limit]]
-    return ReportTable("What differs", ["what differs", found.baseline, found.candidate], rows)
+def difference_table(comparison: Comparison, limit: int | None = None) -> ReportTable:
+    rows = [
+        [difference.key, *changed_words(difference)]
+        for difference in comparison.differences[:limit]
+    ]
+    return ReportTable(
+        "What differs", ["what differs", comparison.baseline, comparison.candidate], rows
+    )

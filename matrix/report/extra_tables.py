@@ -9,17 +9,17 @@ from matrix.report.gap_breakdown import OUTSIDE_INFERENCE
 from matrix.report.sections import ReportTable
 from matrix.report.words import number, percent
 
-_NAMED_NODES, _FUSIONS_EACH, _MOST_COLUMNS = 4, 6, 8
+_MAX_NODES, _MAX_FUSIONS, _MAX_COLUMNS = 4, 6, 8
 # Across these, a runtime rewrites the graph in another way on purpose.
-_REWRITES = ("options.graph_optimization_level", "options.fusion", "options.optimization.")
+_REWRITE_SETTINGS = ("options.graph_optimization_level", "options.fusion", "options.optimization.")
 
 
-def _predictions(agreed: Agreement) -> str:
+def _predictions(agreement: Agreement) -> str:
     parts = []
-    if agreed.boxes:
-        parts.append(f"{agreed.matched_boxes} of {agreed.boxes} boxes")
-    if agreed.top_1 is not None:
-        parts.append(f"top-1 {percent(agreed.top_1)}, top-5 {percent(agreed.top_5)}")
+    if agreement.boxes:
+        parts.append(f"{agreement.matched_boxes} of {agreement.boxes} boxes")
+    if agreement.top_1 is not None:
+        parts.append(f"top-1 {percent(agreement.top_1)}, top-5 {percent(agreement.top_5)}")
     return "; ".join(parts) or "-"
 
 
@@ -37,17 +37,21 @@ def _precision_table(measured: list[Measurement], compared: list[Comparison]) ->
         "agree on",
     ]
     rows = []
-    for item in measured if any(item.precision not in (None, "fp32") for item in measured) else []:
-        comparison = by_candidate.get(item.environment)
-        agreed = (comparison and comparison.agreement) or Agreement(outputs="unchecked")
+    for measurement in (
+        measured
+        if any(measurement.precision not in (None, "fp32") for measurement in measured)
+        else []
+    ):
+        comparison = by_candidate.get(measurement.environment)
+        agreement = (comparison and comparison.agreement) or Agreement(outputs="unchecked")
         rows.append(
             [
-                *(item.environment, item.precision or "as given"),
+                *(measurement.environment, measurement.precision or "as given"),
                 words.brief_verdict(comparison) if comparison else "baseline",
-                words.file_size(item.model_bytes),
-                *map(words.precise_percent, (agreed.error, agreed.allowed)),
-                "-" if agreed.cosine is None else f"{agreed.cosine:.5f}",
-                _predictions(agreed),
+                words.file_size(measurement.model_bytes),
+                *map(words.precise_percent, (agreement.error, agreement.allowed)),
+                "-" if agreement.cosine is None else f"{agreement.cosine:.5f}",
+                _predictions(agreement),
             ]
         )
     return _without_empty_columns(ReportTable("Precision", headers, rows))
@@ -56,12 +60,14 @@ def _precision_table(measured: list[Measurement], compared: list[Comparison]) ->
 def _energy_table(measured: list[Measurement]) -> ReportTable:
     rows = [
         [
-            item.environment,
-            *map(number, (used.joules, used.fps_per_watt, used.watts, used.idle_watts)),
-            f"not measured: {used.not_measured}" if used.not_measured else ", ".join(used.counters),
+            measurement.environment,
+            *map(number, (energy.joules, energy.fps_per_watt, energy.watts, energy.idle_watts)),
+            f"not measured: {energy.not_measured}"
+            if energy.not_measured
+            else ", ".join(energy.counters),
         ]
-        for item in measured
-        if (used := item.energy)
+        for measurement in measured
+        if (energy := measurement.energy)
     ]
     headers = ["environment", "J an inference", "FPS per watt", "watts", "idle watts", "counters"]
     return ReportTable("Energy", headers, rows)
@@ -70,42 +76,52 @@ def _energy_table(measured: list[Measurement]) -> ReportTable:
 def _gpu_table(measured: list[Measurement]) -> ReportTable:
     rows = [
         [
-            item.environment,
+            measurement.environment,
             *map(number, (gpu.peak_memory_mb, gpu.clock_mhz, gpu.memory_clock_mhz)),
             "-"
             if gpu.throttled is None
             else ", ".join(f"{why} {percent(share)}" for why, share in gpu.throttled.items())
             or "no",
         ]
-        for item in measured
-        if (gpu := item.gpu)
+        for measurement in measured
+        if (gpu := measurement.gpu)
     ]
     return ReportTable("GPU", ["under load", "GPU MiB", "MHz", "memory MHz", "throttled"], rows)
 
 
-def _nodes(place: Placement) -> str:
-    named = ", ".join(place.nodes[:_NAMED_NODES]) + (
-        ", ..." if len(place.nodes) > _NAMED_NODES else ""
+def _nodes(placement: Placement) -> str:
+    named = ", ".join(placement.nodes[:_MAX_NODES]) + (
+        ", ..." if len(placement.nodes) > _MAX_NODES else ""
     )
-    return f"{len(place.nodes)} ({percent(place.node_share)}): {named}" if place.nodes else "-"
+    return (
+        f"{len(placement.nodes)} ({percent(placement.node_share)}): {named}"
+        if placement.nodes
+        else "-"
+    )
 
 
 def _provider_table(measured: list[Measurement]) -> ReportTable:
     rows = [
         [
-            *(item.environment, place.provider, str(place.layers), percent(place.share)),
-            _nodes(place),
+            *(
+                measurement.environment,
+                placement.provider,
+                str(placement.layers),
+                percent(placement.share),
+            ),
+            _nodes(placement),
         ]
-        for item in measured
-        if item.operators and {place.provider for place in item.operators.placements} - {"CPU", ""}
-        for place in item.operators.placements
+        for measurement in measured
+        if measurement.operators
+        and {placement.provider for placement in measurement.operators.placements} - {"CPU", ""}
+        for placement in measurement.operators.placements
     ]
     return ReportTable(
         "Providers", ["environment", "ran on", "layers", "layer time", "nodes"], rows
     )
 
 
-def _lined_up_table(compared: list[Comparison]) -> ReportTable:
+def _matched_layers_table(compared: list[Comparison]) -> ReportTable:
     rows = [
         [comparison.candidate, percent(comparison.lined_up_share)]
         for comparison in compared
@@ -118,18 +134,26 @@ def _lined_up_table(compared: list[Comparison]) -> ReportTable:
 
 def _operator_tables(measured: list[Measurement], compared: list[Comparison]) -> list[ReportTable]:
     """Only where the graph is what varies: the model, or how the runtime is told to rewrite it."""
-    asked = any(d.key.startswith(_REWRITES) for item in compared for d in item.differences)
-    changed = any(d.key == "model" for item in compared for d in item.differences)
-    counted = {item.environment: item.operators for item in measured if item.operators}
-    if not counted or not (asked or changed):
+    rewrites_differ = any(
+        d.key.startswith(_REWRITE_SETTINGS)
+        for comparison in compared
+        for d in comparison.differences
+    )
+    model_differs = any(d.key == "model" for comparison in compared for d in comparison.differences)
+    counted = {
+        measurement.environment: measurement.operators
+        for measurement in measured
+        if measurement.operators
+    }
+    if not counted or not (rewrites_differ or model_differs):
         return []
-    shown = dict(list(counted.items())[:_MOST_COLUMNS])
+    shown = dict(list(counted.items())[:_MAX_COLUMNS])
     models: dict[str, dict[str, int]] = {}
-    for name, found in shown.items():
-        if found.before not in models.values():
-            models[f"in the model of {name}"] = found.before
+    for name, operators in shown.items():
+        if operators.before not in models.values():
+            models[f"in the model of {name}"] = operators.before
     headers = [*(models if len(models) > 1 else ["in the model"]), *shown]
-    columns = [*models.values(), *(found.after for found in shown.values())]
+    columns = [*models.values(), *(operators.after for operators in shown.values())]
     counts = [
         [operator, *(str(column.get(operator, "-")) for column in columns)]
         for operator in dict.fromkeys(operator for column in columns for operator in column)
@@ -138,8 +162,8 @@ def _operator_tables(measured: list[Measurement], compared: list[Comparison]) ->
     counts += [["total", *(str(sum(column.values())) for column in columns)]] if counts else []
     fusions = [
         [name, fusion.nodes, fusion.into, str(fusion.count)]
-        for name, found in shown.items()
-        for fusion in found.fusions[:_FUSIONS_EACH]
+        for name, operators in shown.items()
+        for fusion in operators.fusions[:_MAX_FUSIONS]
     ]
     return [
         ReportTable("Operators", ["operator", *headers], counts),
@@ -152,64 +176,70 @@ def _operator_tables(measured: list[Measurement], compared: list[Comparison]) ->
     ]
 
 
-def _lanes(measured: list[Measurement]) -> ReportTable:
+def _stream_table(measured: list[Measurement]) -> ReportTable:
     rows = [
         [
-            item.environment,
-            lane.model,
-            number(lane.mean_ms),
-            number(lane.alone_ms),
-            number(lane.fps),
+            measurement.environment,
+            stream.model,
+            number(stream.mean_ms),
+            number(stream.alone_ms),
+            number(stream.fps),
         ]
-        for item in measured
-        for lane in item.lanes or []
+        for measurement in measured
+        for stream in measurement.lanes or []
     ]
     return ReportTable("At the same time", ["environment", "model", "ms", "ms alone", "FPS"], rows)
 
 
-def _stages(measured: list[Measurement]) -> ReportTable:
+def _stage_table(measured: list[Measurement]) -> ReportTable:
     names = ["preprocess", "inference", "postprocess"]
     rows = [
         [
-            item.environment,
-            *(number(item.stages_ms.get(name)) for name in names),
+            measurement.environment,
+            *(number(measurement.stages_ms.get(name)) for name in names),
         ]
-        for item in measured
-        if item.stages_ms
+        for measurement in measured
+        if measurement.stages_ms
     ]
     return ReportTable("Stages", ["mean ms", *names], rows)
 
 
-def _frames(measured: list[Measurement]) -> ReportTable:
+def _frame_table(measured: list[Measurement]) -> ReportTable:
     rows = []
-    for item in (item for item in measured if item.models):
+    for measurement in (measurement for measurement in measured if measurement.models):
         rows += [
-            [item.environment, own.name, number(own.ms), f"{own.calls:.3g}"]
-            for own in item.models or ()
+            [measurement.environment, model.name, number(model.ms), f"{model.calls:.3g}"]
+            for model in measurement.models or ()
         ]
-        rows.append([item.environment, OUTSIDE_INFERENCE, number(item.between_models_ms), "-"])
+        rows.append(
+            [measurement.environment, OUTSIDE_INFERENCE, number(measurement.between_models_ms), "-"]
+        )
     return ReportTable("A frame", ["environment", "part of a frame", "ms", "calls"], rows)
 
 
-def _pace(measured: list[Measurement]) -> ReportTable:
+def _pace_table(measured: list[Measurement]) -> ReportTable:
     rows = [
         [
-            item.environment,
-            f"{item.missed_frames} of {item.samples + item.missed_frames}",
-            percent(item.idle_cpu_cores),
-            number(item.cpu_ms),
+            measurement.environment,
+            f"{measurement.missed_frames} of {measurement.samples + measurement.missed_frames}",
+            percent(measurement.idle_cpu_cores),
+            number(measurement.cpu_ms),
         ]
-        for item in measured
-        if item.missed_frames is not None
+        for measurement in measured
+        if measurement.missed_frames is not None
     ]
     return ReportTable(
         "Pace", ["environment", "missed frames", "CPU while idle", "CPU ms a frame"], rows
     )
 
 
-def _first_passes(measured: list[Measurement]) -> list[ReportTable]:
+def _first_pass_tables(measured: list[Measurement]) -> list[ReportTable]:
     """A row for each environment, whatever the number of shapes, and then one for each shape."""
-    several = {item.environment: item.first_pass for item in measured if len(item.first_pass) > 1}
+    several = {
+        measurement.environment: measurement.first_pass
+        for measurement in measured
+        if len(measurement.first_pass) > 1
+    }
     rows = []
     for name, passes in several.items():
         ranked = sorted(passes, key=lambda first: first.ms)
@@ -228,29 +258,38 @@ def _first_passes(measured: list[Measurement]) -> list[ReportTable]:
     ]
 
 
-def _throttling(measured: list[Measurement]) -> ReportTable:
-    rows = [[i.environment, percent(i.throttled_share)] for i in measured if i.throttled_share]
+def _throttling_table(measured: list[Measurement]) -> ReportTable:
+    rows = [
+        [measurement.environment, percent(measurement.throttled_share)]
+        for measurement in measured
+        if measurement.throttled_share
+    ]
     return ReportTable("CPU quota", ["environment", "time throttled"], rows)
 
 
 def _without_empty_columns(table: ReportTable) -> ReportTable:
-    kept = [n for n in range(len(table.headers)) if any(row[n] != "-" for row in table.rows)]
-    headers, *rows = ([row[n] for n in kept] for row in (table.headers, *table.rows))
+    filled = [n for n in range(len(table.headers)) if any(row[n] != "-" for row in table.rows)]
+    headers, *rows = ([row[n] for n in filled] for row in (table.headers, *table.rows))
     return replace(table, headers=headers, rows=rows)
 
 
 def extra_tables(summary: Summary, workload: str) -> list[ReportTable]:
-    measured = [item for item in summary.measurements if item.workload == workload]
-    tables = [make(measured) for make in (_frames, _lanes, _stages, _pace, _throttling)]
-    compared = [item for item in summary.comparisons if item.workload == workload]
+    measured = [
+        measurement for measurement in summary.measurements if measurement.workload == workload
+    ]
+    tables = [
+        make(measured)
+        for make in (_frame_table, _stream_table, _stage_table, _pace_table, _throttling_table)
+    ]
+    compared = [comparison for comparison in summary.comparisons if comparison.workload == workload]
     tables += [
         _precision_table(measured, compared),
         _energy_table(measured),
         _gpu_table(measured),
         _provider_table(measured),
-        _lined_up_table(compared),
+        _matched_layers_table(compared),
         *_operator_tables(measured, compared),
-        *_first_passes(measured),
+        *_first_pass_tables(measured),
         effect_table(summary, workload),
     ]
     return [table for table in tables if table.rows]

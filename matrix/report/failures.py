@@ -22,11 +22,15 @@ def error_with_advice(environment: EnvironmentStatus) -> str | None:
 
 
 def _without_result(summary: Summary, status: str) -> list[str]:
-    alike: dict[str, list[str]] = {}
-    for item in summary.environments:
-        if item.status == status:
-            alike.setdefault(readable_error(item.error), []).append(item.name)
-    return [f"{environment_list(summary, names)}: {cause}" for cause, names in alike.items()]
+    names_by_cause: dict[str, list[str]] = {}
+    for environment in summary.environments:
+        if environment.status == status:
+            names_by_cause.setdefault(readable_error(environment.error), []).append(
+                environment.name
+            )
+    return [
+        f"{environment_list(summary, names)}: {cause}" for cause, names in names_by_cause.items()
+    ]
 
 
 def environment_list(summary: Summary, names: list[str]) -> str:

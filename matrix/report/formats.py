@@ -34,8 +34,10 @@ def masked_report(
     summary: Summary, run: RunFolder | None, mask: ValueMasker
 ) -> tuple[Report, RunDetails]:
     """What every format is made from, without the values that must stay on this machine."""
-    found = stored_investigation(run) if run else None
-    report = Report(mask.mask_record(summary), mask.mask_record(found) if found else None)
+    investigation = stored_investigation(run) if run else None
+    report = Report(
+        mask.mask_record(summary), mask.mask_record(investigation) if investigation else None
+    )
     return report, read_run_details(run, summary, mask) if run else RunDetails()
 
 

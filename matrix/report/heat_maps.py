@@ -8,7 +8,7 @@ from matrix.compare.summary import Comparison, Summary
 from matrix.report import axis_effects
 
 # The ratio at which a cell has its full colour.
-_FULL = 2.0
+_FULL_COLOUR_RATIO = 2.0
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class HeatMapCell:
         ratio = self.comparison.ratio if self.comparison else None
         if not ratio or self.status not in ("slower", "faster"):
             return 0
-        return min(1, abs(math.log(ratio, _FULL)))
+        return min(1, abs(math.log(ratio, _FULL_COLOUR_RATIO)))
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,15 @@ class HeatMap:
 
 def _cells(summary: Summary, workload: str) -> dict[str, HeatMapCell]:
     cells = {
-        item.name: HeatMapCell("not compared" if item.status == "ok" else item.status)
-        for item in summary.environments
+        environment.name: HeatMapCell(
+            "not compared" if environment.status == "ok" else environment.status
+        )
+        for environment in summary.environments
     }
-    for item in summary.comparisons:
-        if item.workload == workload:
-            cells[item.baseline] = HeatMapCell("baseline")
-            cells[item.candidate] = HeatMapCell(item.verdict, item)
+    for comparison in summary.comparisons:
+        if comparison.workload == workload:
+            cells[comparison.baseline] = HeatMapCell("baseline")
+            cells[comparison.candidate] = HeatMapCell(comparison.verdict, comparison)
     return cells
 
 
@@ -51,13 +53,13 @@ def _labels(axis: MatrixAxis) -> list[str]:
 
 def axes_heat_map(summary: Summary, workload: str) -> HeatMap | None:
     """None unless the environments fill most of a grid."""
-    varied = axis_effects.varied_axes(summary)
-    axes = list(map(_labels, sorted(varied, key=lambda axis: len(axis.levels))))
-    if len(axes) < 2 or len({item.baseline for item in summary.comparisons}) != 1:
+    matrix_axes = axis_effects.varied_axes(summary)
+    axes = list(map(_labels, sorted(matrix_axes, key=lambda axis: len(axis.levels))))
+    if len(axes) < 2 or len({comparison.baseline for comparison in summary.comparisons}) != 1:
         return None
     across, down = axes[0], list(map(", ".join, zip(*axes[1:], strict=True)))
-    places = zip(down, across, strict=True)
-    grid = dict(zip(places, _cells(summary, workload).values(), strict=True))
+    coordinates = zip(down, across, strict=True)
+    grid = dict(zip(coordinates, _cells(summary, workload).values(), strict=True))
     columns = list(dict.fromkeys(across))
     if len(grid) < len(down) or 3 * len(grid) < 2 * len(columns) * len(set(down)):
         return None
@@ -66,8 +68,8 @@ def axes_heat_map(summary: Summary, workload: str) -> HeatMap | None:
 
 
 def workload_heat_map(summary: Summary) -> HeatMap | None:
-    workloads = list(dict.fromkeys(item.workload for item in summary.comparisons))
+    workloads = list(dict.fromkeys(comparison.workload for comparison in summary.comparisons))
     if len(workloads) < 2:
         return None
-    names = [item.name for item in summary.environments]
+    names = [environment.name for environment in summary.environments]
     return HeatMap(names, {name: [*_cells(summary, name).values()] for name in workloads})

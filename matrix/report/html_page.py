@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from matrix.metrics import METRICS
 from matrix.report import charts, difference_text, gap_breakdown, heat_maps, words
-from matrix.report.findings import comparison
+from matrix.report.findings.comparison import comparison_sections, explains_timing
 from matrix.report.fit import ReportPart, byte_size, shorten_end, show_what_fits
 from matrix.report.method import method_sentences
 from matrix.report.run_details import RunDetails
@@ -25,11 +25,11 @@ from matrix.templating import render
 
 MAX_BYTES = 1_000_000
 _SCRIPTS = ("layers.js", "copy.js")
-_FEWEST_LAYERS = 15
+_MIN_LAYERS = 15
 
 
 @dataclass(frozen=True)
-class _Detail:
+class _PageLimits:
     """How many of each a page holds, the most urgent first."""
 
     comparisons: int
@@ -40,11 +40,11 @@ class _Detail:
     rows: int
 
 
-_EVER_LESS = (
-    _Detail(comparisons=60, workloads=30, layers=5000, rows=300),
-    _Detail(comparisons=24, workloads=10, layers=2500, rows=100),
-    _Detail(comparisons=12, workloads=3, layers=1000, rows=50),
-    _Detail(comparisons=2, workloads=1, layers=100, rows=25),
+_LIMITS_LARGEST_FIRST = (
+    _PageLimits(comparisons=60, workloads=30, layers=5000, rows=300),
+    _PageLimits(comparisons=24, workloads=10, layers=2500, rows=100),
+    _PageLimits(comparisons=12, workloads=3, layers=1000, rows=50),
+    _PageLimits(comparisons=2, workloads=1, layers=100, rows=25),
 )
 
 
@@ -52,7 +52,7 @@ def _asset(name: str) -> str:
     return resources.files("matrix.templates").joinpath("report", name).read_text("utf-8")
 
 
-def _layer_data(report: Report, detail: _Detail) -> Markup:
+def _layer_data(report: Report, limits: _PageLimits) -> Markup:
     """The tables' cells as places in one list of texts: environments share their layers."""
     texts: dict[str, int] = {}
 
@@ -61,13 +61,15 @@ def _layer_data(report: Report, detail: _Detail) -> Markup:
         numeric = numeric_columns(table.rows)
         return {"headers": table.headers, "numeric": numeric, "rows": rows, "total": total}
 
-    shown, tables = report.comparisons[: detail.comparisons], []
-    for position, found in enumerate(shown):
-        limit = max(_FEWEST_LAYERS, detail.layers // (len(shown) if position else 1))
-        operators = gap_breakdown.operator_table(found)
+    shown, tables = report.comparisons[: limits.comparisons], []
+    for position, comparison in enumerate(shown):
+        limit = max(_MIN_LAYERS, limits.layers // (len(shown) if position else 1))
+        operators = gap_breakdown.operator_table(comparison)
         tables.append(
             {
-                "layer": packed(gap_breakdown.layer_table(found, limit), len(found.layers)),
+                "layer": packed(
+                    gap_breakdown.layer_table(comparison, limit), len(comparison.layers)
+                ),
                 "operator": packed(operators, len(operators.rows)),
             }
         )
@@ -75,34 +77,34 @@ def _layer_data(report: Report, detail: _Detail) -> Markup:
     return Markup(to_json(data).decode().replace("<", "\\u003c"))
 
 
-def _rendered(report: Report, details: RunDetails, detail: _Detail) -> str:
+def _render_page(report: Report, details: RunDetails, limits: _PageLimits) -> str:
     script = "\n".join(map(_asset, _SCRIPTS))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    systems = report.display_summary.environments[: detail.comparisons + 1]
+    systems = report.display_summary.environments[: limits.comparisons + 1]
     page = render(
         "report/page.html.j2",
-        Topic=SectionLabel,
+        SectionLabel=SectionLabel,
         words=words,
-        where=gap_breakdown,
-        differs=difference_text,
+        gap_breakdown=gap_breakdown,
+        difference_text=difference_text,
         charts=charts,
-        heat=heat_maps,
-        details_of=comparison.comparison_sections,
-        explains_timing=comparison.explains_timing,
+        heat_maps=heat_maps,
+        comparison_sections=comparison_sections,
+        explains_timing=explains_timing,
         longest_word=longest_word,
         numeric_columns=numeric_columns,
-        shortened=shorten_end,
+        shorten_end=shorten_end,
         report=report,
-        answer=report.first_screen(SPEC_FILE if details.spec else None),
+        first_screen=report.first_screen(SPEC_FILE if details.spec else None),
         metric=METRICS[report.summary.metric],
         details=details,
-        detail=detail,
+        limits=limits,
         method=method_sentences(report.summary, details),
-        systems=[system_table([item], details.facts) for item in systems],
+        systems=[system_table([environment], details.facts) for environment in systems],
         style=Markup(_asset("page.css")),
-        data=_layer_data(report, detail),
+        data=_layer_data(report, limits),
         script=Markup(script),
-        allowed=Markup(f"'sha256-{digest}'"),
+        script_hash=Markup(f"'sha256-{digest}'"),
     )
     return mask_home_folder(page)
 
@@ -110,9 +112,13 @@ def _rendered(report: Report, details: RunDetails, detail: _Detail) -> str:
 def render_html(report: Report, details: RunDetails) -> str:
     @functools.cache
     def draw(level: int) -> list[str]:
-        return [_rendered(report, details.with_short_names(report.names), _EVER_LESS[-level])]
+        return [
+            _render_page(
+                report, details.with_short_names(report.names), _LIMITS_LARGEST_FIRST[-level]
+            )
+        ]
 
     # The page with the least detail is used even if it is too large.
-    page = ReportPart(len(_EVER_LESS), draw, shown=1)
+    page = ReportPart(len(_LIMITS_LARGEST_FIRST), draw, shown=1)
     show_what_fits([page], lambda _: byte_size(page.lines) <= MAX_BYTES)
     return page.lines[0]

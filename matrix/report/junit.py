@@ -9,7 +9,9 @@ from matrix.report.view import Report
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def _add(suite: ElementTree.Element, group: str, name: str, outcome: str, text: str) -> None:
+def _add_test_case(
+    suite: ElementTree.Element, group: str, name: str, outcome: str, text: str
+) -> None:
     case = ElementTree.SubElement(
         suite, "testcase", classname=printable(group), name=printable(name)
     )
@@ -23,27 +25,42 @@ def render_junit(report: Report) -> str:
     summary = report.summary
     suites = ElementTree.Element("testsuites", name="matrix")
     suite = ElementTree.SubElement(suites, "testsuite", name="matrix")
-    for item in summary.comparisons:
+    for comparison in summary.comparisons:
         outcome = (
-            "system-out" if item.verdict in ("same", "faster") or item.not_slower else "skipped"
+            "system-out"
+            if comparison.verdict in ("same", "faster") or comparison.not_slower
+            else "skipped"
         )
-        if item.verdict == "slower" or item.outputs == "differ":
+        if comparison.verdict == "slower" or comparison.outputs == "differ":
             outcome = "failure"
         lines = [
-            verdicts.standalone_verdict(item, summary.tolerance),
-            f"Ratio: {words.verdict_words(item)}.",
+            verdicts.standalone_verdict(comparison, summary.tolerance),
+            f"Ratio: {words.verdict_words(comparison)}.",
         ]
         text = " ".join(
-            [*lines, *filter(None, [item.to_settle]), *words.cautions(item), *summary.warnings]
+            [
+                *lines,
+                *filter(None, [comparison.to_settle]),
+                *words.cautions(comparison),
+                *summary.warnings,
+            ]
         )
-        _add(suite, item.workload, f"{item.candidate} against {item.baseline}", outcome, text)
+        _add_test_case(
+            suite,
+            comparison.workload,
+            f"{comparison.candidate} against {comparison.baseline}",
+            outcome,
+            text,
+        )
     for environment in summary.environments:
         if environment.status != "ok":
             outcome = "error" if environment.status == "failed" else "skipped"
             error = failures.error_with_advice(environment) or ""
-            _add(suite, "environments", environment.name, outcome, error)
+            _add_test_case(suite, "environments", environment.name, outcome, error)
     if summary.interrupted or not summary.comparisons:
-        _add(suite, "run", "finished and compared", "skipped", report.verdict_sentences[0])
+        _add_test_case(
+            suite, "run", "finished and compared", "skipped", report.verdict_sentences[0]
+        )
     for element in (suites, suite):
         element.set("tests", str(len(suite)))
         element.set("time", f"{summary.seconds:.3f}")

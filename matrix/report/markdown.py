@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from matrix.compare.summary import Comparison
 from matrix.report import difference_text, gap_breakdown, words
-from matrix.report.findings.comparison import comparison_sections as details_of
+from matrix.report.findings.comparison import comparison_sections
 from matrix.report.fit import ReportPart, byte_size, show_what_fits
 from matrix.report.markdown_syntax import (
     bullets,
@@ -24,13 +24,13 @@ from matrix.results.run_folder import SPEC_FILE
 
 # GitHub takes 65,536 characters. This counts bytes, and leaves room for the reporter's own words.
 MAX_BYTES = 60_000
-_LAYERS, _DIFFERENCES, _LINES = 10, 30, 6
+_MAX_LAYERS, _MAX_DIFFERENCES, _MAX_LINES = 10, 30, 6
 # Far more than fit, so that none is written only to be left out.
-_MOST_FOLDED = 100
+_MAX_FOLDED = 100
 _LEFT_OUT = "Some details were left out to fit a ticket. `matrix report RUN --all` prints them."
 
 
-def _titled(content: ReportTable) -> str:
+def _titled_table(content: ReportTable) -> str:
     title = f"**{inline(content.title)}**\n\n" if content.title.strip() else ""
     return title + table(content) if content.rows else ""
 
@@ -39,13 +39,15 @@ def _text(line: ReportLine) -> str:
     return f"{line.text}: {', '.join(filter(None, line.cells))}" if line.cells else line.text
 
 
-def _point(point: ReportSection) -> str:
-    lines = point.lines[:_LINES]
-    more = len(point.lines) - len(lines) + point.omitted_count
-    label, rest = f"**{point.label}:**", [f"and {more} more"] * bool(more)
+def _section(section: ReportSection) -> str:
+    lines = section.lines[:_MAX_LINES]
+    more = len(section.lines) - len(lines) + section.omitted_count
+    label, rest = f"**{section.label}:**", [f"and {more} more"] * bool(more)
     if any(line.code for line in lines):
         parts = [
-            own for i in lines for own in (paragraph(i.text), i.code and code_block(i.code, ""))
+            block
+            for line in lines
+            for block in (paragraph(line.text), line.code and code_block(line.code, ""))
         ]
         return "\n\n".join(filter(None, [f"{label} {parts[0]}".strip(), *parts[1:], *rest]))
     texts = [*map(_text, lines), *rest]
@@ -53,33 +55,49 @@ def _point(point: ReportSection) -> str:
 
 
 def _opening(report: Report, has_spec: bool) -> Iterator[str]:
-    answer = report.first_screen(SPEC_FILE if has_spec else None)
-    headline, *sentences = answer.document_sentences
-    yield from ("> " + _point(own).replace("\n", "\n> ") for own in answer.warnings)
+    first_screen = report.first_screen(SPEC_FILE if has_spec else None)
+    headline, *sentences = first_screen.document_sentences
+    yield from ("> " + _section(section).replace("\n", "\n> ") for section in first_screen.warnings)
     yield f"### {paragraph(headline)}"
     yield from map(paragraph, sentences)
-    yield from map(_point, report.document_sections(answer))
-    yield from (_titled(own) for own in answer.tables if not own.is_secondary)
+    yield from map(_section, report.document_sections(first_screen))
+    yield from (
+        _titled_table(table_data)
+        for table_data in first_screen.tables
+        if not table_data.is_secondary
+    )
     yield f"#### {inline(report.title)}" if report.overviews else ""
     yield from map(table, report.overviews)
-    extras = [own for workload in report.workloads[:1] for own in workload.extra_tables]
-    yield from (_titled(own) for own in extras if not own.is_secondary)
-    lesser = (*(own for own in answer.tables if own.is_secondary), report.names.legend)
-    yield from (details_block(own.title, [table(own)]) for own in lesser)
-
-
-def _comparison(found: Comparison, name_workload: bool) -> str:
-    operators = gap_breakdown.operator_table(found)
-    blocks = [
-        *(_point(own) for own in details_of(found) if own.label != SectionLabel.WHERE),
-        table(replace(operators, rows=operators.rows[:_LAYERS]), len(operators.rows)),
-        table(gap_breakdown.layer_table(found, _LAYERS), len(found.layers)),
-        bullets(gap_breakdown.layer_table_notes(found)),
-        table(difference_text.difference_table(found, _DIFFERENCES), len(found.differences)),
+    extras = [
+        table_data for workload in report.workloads[:1] for table_data in workload.extra_tables
     ]
-    name = found.candidate + (f" on {found.workload}" if name_workload else "")
+    yield from (_titled_table(table_data) for table_data in extras if not table_data.is_secondary)
+    secondary = (
+        *(table_data for table_data in first_screen.tables if table_data.is_secondary),
+        report.names.legend,
+    )
+    yield from (details_block(table_data.title, [table(table_data)]) for table_data in secondary)
+
+
+def _comparison(comparison: Comparison, name_workload: bool) -> str:
+    operators = gap_breakdown.operator_table(comparison)
+    blocks = [
+        *(
+            _section(section)
+            for section in comparison_sections(comparison)
+            if section.label != SectionLabel.WHERE
+        ),
+        table(replace(operators, rows=operators.rows[:_MAX_LAYERS]), len(operators.rows)),
+        table(gap_breakdown.layer_table(comparison, _MAX_LAYERS), len(comparison.layers)),
+        bullets(gap_breakdown.layer_table_notes(comparison)),
+        table(
+            difference_text.difference_table(comparison, _MAX_DIFFERENCES),
+            len(comparison.differences),
+        ),
+    ]
+    name = comparison.candidate + (f" on {comparison.workload}" if name_workload else "")
     return details_block(
-        "Layers and differences of", blocks, f"{name}: {words.brief_verdict(found)}"
+        "Layers and differences of", blocks, f"{name}: {words.brief_verdict(comparison)}"
     )
 
 
@@ -88,7 +106,11 @@ def _figures(workload: WorkloadTables, report: Report) -> str:
     blocks = [
         "" if workload.overview in report.overviews else table(workload.overview),
         table(workload.figures),
-        *(_titled(own) for own in workload.extra_tables if own.is_secondary or not is_first),
+        *(
+            _titled_table(table_data)
+            for table_data in workload.extra_tables
+            if table_data.is_secondary or not is_first
+        ),
     ]
     return details_block("Figures for", blocks, workload.name)
 
@@ -96,7 +118,11 @@ def _figures(workload: WorkloadTables, report: Report) -> str:
 def _closing(report: Report, details: RunDetails) -> Iterator[str]:
     summary = report.display_summary
     named = [name for c in report.comparisons[:3] for name in (c.baseline, c.candidate)]
-    chosen = [item for item in summary.environments if item.name in (named or [summary.baseline])]
+    chosen = [
+        environment
+        for environment in summary.environments
+        if environment.name in (named or [summary.baseline])
+    ]
     yield details_block("System information", [table(system_table(chosen, details.facts))])
     if details.spec:
         steps = "Save this as `spec.yaml`, beside any files it names, and `matrix run spec.yaml`."
@@ -111,19 +137,19 @@ def _part(block: str) -> ReportPart:
 
 def render_markdown(report: Report, details: RunDetails) -> str:
     details, several = details.with_short_names(report.names), len(report.workloads) > 1
-    compared = [_comparison(own, several) for own in report.comparisons[:_MOST_FOLDED]]
-    figures = [_figures(own, report) for own in report.workloads[:_MOST_FOLDED]]
+    compared = [_comparison(comparison, several) for comparison in report.comparisons[:_MAX_FOLDED]]
+    figures = [_figures(workload, report) for workload in report.workloads[:_MAX_FOLDED]]
     opening = list(map(_part, [*_opening(report, bool(details.spec)), *compared[:1]]))
-    lesser = list(map(_part, [*compared[1:], *figures]))
+    secondary = list(map(_part, [*compared[1:], *figures]))
     closing = list(map(_part, _closing(report, details)))
-    parts = [*opening, *lesser, *closing]
+    parts = [*opening, *secondary, *closing]
 
     def lines() -> list[str]:
         return [line for part in parts for line in part.lines]
 
     # What a maintainer will ask for goes in before the details of the lesser comparisons.
     show_what_fits(
-        [*opening, *closing, *lesser], lambda _: byte_size([*lines(), _LEFT_OUT]) <= MAX_BYTES
+        [*opening, *closing, *secondary], lambda _: byte_size([*lines(), _LEFT_OUT]) <= MAX_BYTES
     )
     is_whole = all(part.is_whole for part in parts) and len(compared) == len(report.comparisons)
     return "\n".join(lines() + ([] if is_whole else [_LEFT_OUT, ""]))

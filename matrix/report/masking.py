@@ -25,29 +25,34 @@ from matrix.spec.flat_settings import display_value
 
 Model = TypeVar("Model", bound=BaseModel)
 _GROUPS = ("models", "environments")
-_NAMES = {"name", "environment", "baseline", "candidate"}
-_BY_LEAF = {"settings", "facts", "witnesses"}
+_NAME_FIELDS = {"name", "environment", "baseline", "candidate"}
+_SETTINGS_FIELDS = {"settings", "facts", "witnesses"}
 # No variable or argument is quoted in these. Any other field is taken for a sentence.
-_FIXED = {
+_PUBLIC_FIELDS = {
     *("launcher", "metric", "workload", "workloads", "folder", "spec", "version", "created"),
     *("layers", "operators", "nodes", "op", "provider", "runtime", "precision", "unwitnessed"),
     *("loaded", "hashes", "outputs", "graph", "model", "models", "inputs", "script", "package"),
 }
-_SHORTEST_WORD = 3
+_MIN_WORD_LENGTH = 3
 # All arguments are numbered together, so that a replay can ask for each by its number.
-_ARGUMENTS = ""
+_ARGUMENT_GROUP = ""
 
 
-def _group(leaf: str) -> str:
+def _group(key: str) -> str:
     return next(
-        (leaf.removeprefix(own) for own in VARIABLE_PREFIXES if leaf.startswith(own)), _ARGUMENTS
+        (key.removeprefix(prefix) for prefix in VARIABLE_PREFIXES if key.startswith(prefix)),
+        _ARGUMENT_GROUP,
     )
 
 
 @functools.cache
-def _open_fields(kind: type[BaseModel]) -> list[str]:
+def _maskable_fields(kind: type[BaseModel]) -> list[str]:
     fields = kind.model_fields.items()
-    return [n for n, own in fields if n not in _FIXED and "Literal" not in str(own.annotation)]
+    return [
+        n
+        for n, field in fields
+        if n not in _PUBLIC_FIELDS and "Literal" not in str(field.annotation)
+    ]
 
 
 class ValueMasker:
@@ -56,7 +61,7 @@ class ValueMasker:
     def __init__(self, is_project_file: Callable[[str], bool] = lambda _: False) -> None:
         self._disclosure = DisclosurePolicy(
             lambda name, value: self._label(name, name, value),
-            lambda name, value: self._label(_ARGUMENTS, name, value),
+            lambda name, value: self._label(_ARGUMENT_GROUP, name, value),
             is_project_file,
         )
         # By variable, the label of each of its values.
@@ -68,30 +73,32 @@ class ValueMasker:
         self.labels: dict[str, str] = {}
 
     def _label(self, group: str, name: str, value: str) -> str:
-        own = self._groups.setdefault(group, {})
-        if value not in own:
+        group_labels = self._groups.setdefault(group, {})
+        if value not in group_labels:
             usual = [self.labels[value]] if value in self.labels else []
             labels = itertools.chain(usual, map(secrets.hidden_label, itertools.count(1)))
-            own[value] = next(label for label in labels if label not in own.values())
-        self.labels.setdefault(value, own[value])
-        self._named[name, value] = own[value]
-        return own[value]
+            group_labels[value] = next(
+                label for label in labels if label not in group_labels.values()
+            )
+        self.labels.setdefault(value, group_labels[value])
+        self._named[name, value] = group_labels[value]
+        return group_labels[value]
 
     def register_settings(
         self, written: list[tuple[str, Any]], settings: list[tuple[str, str]]
     ) -> None:
         """`written` has leaves as a spec has them, and `settings` as results show them."""
-        for leaf, value in (*written, *settings):
-            for found in secrets.HIDDEN_LABEL_PATTERN.finditer(str(value)):
-                self._groups.setdefault(_group(leaf), {})[found[0]] = found[0]
-        for leaf, value in written:
-            if (masked := self._disclosure.mask_setting(leaf, value)) != value:
-                text = display_value(leaf, masked) if isinstance(masked, list) else masked
-                self._settings[leaf, display_value(leaf, value)] = text
+        for key, value in (*written, *settings):
+            for match in secrets.HIDDEN_LABEL_PATTERN.finditer(str(value)):
+                self._groups.setdefault(_group(key), {})[match[0]] = match[0]
+        for key, value in written:
+            if (masked := self._disclosure.mask_setting(key, value)) != value:
+                text = display_value(key, masked) if isinstance(masked, list) else masked
+                self._settings[key, display_value(key, value)] = text
             elif isinstance(value, list):
-                self._settings[leaf, display_value(leaf, value)] = display_value(leaf, value)
-        for leaf, value in settings:
-            self.mask_setting(leaf, value)
+                self._settings[key, display_value(key, value)] = display_value(key, value)
+        for key, value in settings:
+            self.mask_setting(key, value)
 
     def register_names(self, names: Iterable[str]) -> None:
         for name in names:
@@ -99,37 +106,41 @@ class ValueMasker:
                 masked = self._without_settings(name)
                 numbered = (f"{masked} ({number})" for number in itertools.count(2))
                 free = itertools.chain([masked], numbered)
-                self._names[name] = next(own for own in free if own not in self._names.values())
+                self._names[name] = next(
+                    option for option in free if option not in self._names.values()
+                )
 
-    def mask_setting(self, leaf: str, value: str) -> str:
-        if (leaf, value) not in self._settings:
-            if leaf in COMMAND_LINE_KEYS and value[:1] + value[-1:] == "[]":
+    def mask_setting(self, key: str, value: str) -> str:
+        if (key, value) not in self._settings:
+            if key in COMMAND_LINE_KEYS and value[:1] + value[-1:] == "[]":
                 words = [word.strip(" '") for word in value[1:-1].split(",")]
                 masked = self._disclosure.mask_arguments(words)
                 text = value if masked == words else f"[{','.join(masked)}]"
             else:
-                text = self._disclosure.mask_setting(leaf, value)
-            self._settings[leaf, value] = text
-        return self._settings[leaf, value]
+                text = self._disclosure.mask_setting(key, value)
+            self._settings[key, value] = text
+        return self._settings[key, value]
 
-    def mask_settings(self, leaves: Mapping[str, str]) -> dict[str, str]:
-        return {leaf: self.mask_setting(leaf, value) for leaf, value in leaves.items()}
+    def mask_settings(self, settings: Mapping[str, str]) -> dict[str, str]:
+        return {key: self.mask_setting(key, value) for key, value in settings.items()}
 
     def mask_name(self, name: str) -> str:
         return self._names.get(name, name)
 
     def _without_settings(self, text: str) -> str:
-        changed = [(*key, masked) for key, masked in self._settings.items() if key[1] != masked]
-        for leaf, value, masked in sorted(changed, key=lambda own: -len(own[1])):
+        changed = [(*pair, masked) for pair, masked in self._settings.items() if pair[1] != masked]
+        for key, value, masked in sorted(changed, key=lambda entry: -len(entry[1])):
             if value in text:
-                key = leaf.removeprefix("env.")
-                written = rf"(?<!\w){re.escape(key)}={re.escape(value)}(?![^\W_])"
-                text = f"{key}={masked}".join(re.split(written, text))
+                short_key = key.removeprefix("env.")
+                written = rf"(?<!\w){re.escape(short_key)}={re.escape(value)}(?![^\W_])"
+                text = f"{short_key}={masked}".join(re.split(written, text))
         return text
 
     def mask_code(self, text: str) -> str:
         """Only where a value follows its name: in code, the same word may mean something else."""
-        for (name, value), label in sorted(self._named.items(), key=lambda own: -len(own[0][1])):
+        for (name, value), label in sorted(
+            self._named.items(), key=lambda entry: -len(entry[0][1])
+        ):
             if name and value in text:
                 before = rf"""((?<![\w-]){re.escape(name)}(?:["']?[=:,] ?| to | )["']?)"""
                 text = re.sub(rf"{before}{re.escape(value)}(?![^\W_])", rf"\g<1>{label}", text)
@@ -140,7 +151,7 @@ class ValueMasker:
             value: label
             for value, label in self.labels.items()
             # A name that the user gave to an environment is shown in any case.
-            if len(value) >= _SHORTEST_WORD and self._names.get(value) != value
+            if len(value) >= _MIN_WORD_LENGTH and self._names.get(value) != value
         }
         text = self.mask_code(self._without_settings(text))
         return secret_matching.replace_occurrences(text, words, may_be_cut=True)
@@ -154,52 +165,58 @@ class ValueMasker:
         for group in document.keys() & _GROUPS:
             masked[group] = {
                 self.mask_name(name): {
-                    k: self._disclosure.mask_setting(k, v) for k, v in leaves.items()
+                    k: self._disclosure.mask_setting(k, v) for k, v in settings.items()
                 }
-                for name, leaves in document[group].items()
+                for name, settings in document[group].items()
             }
         if "baseline" in document:
             masked["baseline"] = self.mask_name(document["baseline"])
         return masked
 
-    def _log(self, path: str) -> str:
+    def _mask_log_path(self, path: str) -> str:
         """An environment's folder has its name, and a hash of that name."""
         for name, masked in self._names.items():
             path = path if name == masked else path.replace(safe_file_name(name), "*")
         return path
 
-    def _field(self, field: str, value: Any) -> Any:
+    def _mask_field(self, field: str, value: Any) -> Any:
         if isinstance(value, BaseModel):
             return self.mask_record(value)
-        if field in _BY_LEAF:
+        if field in _SETTINGS_FIELDS:
             return self.mask_settings(value) if isinstance(value, dict) else value
         if isinstance(value, dict):
-            return {key: self._field("", item) for key, item in value.items()}
+            return {name: self._mask_field("", element) for name, element in value.items()}
         if isinstance(value, list):
-            return [self._field(field, item) for item in value]
+            return [self._mask_field(field, element) for element in value]
         if not isinstance(value, str):
             return value
-        if field in _NAMES:
+        if field in _NAME_FIELDS:
             return self.mask_name(value)
-        return self._log(value) if field == "log" else self.mask_text(value)
+        return self._mask_log_path(value) if field == "log" else self.mask_text(value)
 
     def mask_record(self, record: Model) -> Model:
         """A summary, a finding, a manifest or any part of one."""
         if isinstance(record, Difference | UntestedDifference):
-            leaf = record.key if isinstance(record, Difference) else "".join(record.settings[:1])
+            key = record.key if isinstance(record, Difference) else "".join(record.settings[:1])
             values = {side: getattr(record, side) for side in ("baseline", "candidate")}
-            update = {side: own and self.mask_setting(leaf, own) for side, own in values.items()}
+            update = {
+                side: value and self.mask_setting(key, value) for side, value in values.items()
+            }
         else:
-            update = {n: self._field(n, getattr(record, n)) for n in _open_fields(type(record))}
+            update = {
+                n: self._mask_field(n, getattr(record, n)) for n in _maskable_fields(type(record))
+            }
         return record.model_copy(update=update)
 
 
-def _written(run: RunFolder) -> list[tuple[str, Any]]:
+def _spec_settings(run: RunFolder) -> list[tuple[str, Any]]:
     with contextlib.suppress(MatrixError):
         if (run.folder / SPEC_FILE).is_file():
             document = to_plain_data(read_stored_spec_document(run))
-            own = [leaves for group in _GROUPS for leaves in document.get(group, {}).values()]
-            return [item for leaves in own for item in leaves.items()]
+            groups = [
+                settings for group in _GROUPS for settings in document.get(group, {}).values()
+            ]
+            return [pair for settings in groups for pair in settings.items()]
     return []
 
 
@@ -210,34 +227,40 @@ def _project_files(run: RunFolder, folders: list[Path]) -> Callable[[str], bool]
 
     def is_project_file(word: str) -> bool:
         paths = ((folder, os.path.normpath(folder / word)) for folder in folders)
-        return any(Path(path).is_relative_to(own) and os.path.exists(path) for own, path in paths)
+        return any(Path(path).is_relative_to(root) and os.path.exists(path) for root, path in paths)
 
     return is_project_file
 
 
 def masker_for(run: RunFolder | None, summary: Summary | None = None) -> ValueMasker:
     """All that it knows comes from the run's own files, so any shell gives the same mask."""
-    written = _written(run) if run else []
+    written = _spec_settings(run) if run else []
     listed = run.manifest.environments if run else summary.environments if summary else []
-    settings = [item for own in listed for item in own.settings.items()]
+    settings = [pair for environment in listed for pair in environment.settings.items()]
     for comparison in summary.comparisons if summary else ():
-        for item in comparison.differences:
-            settings += [(item.key, own) for own in (item.baseline, item.candidate) if own]
+        for difference in comparison.differences:
+            settings += [
+                (difference.key, value)
+                for value in (difference.baseline, difference.candidate)
+                if value
+            ]
     mask, dockerfiles = ValueMasker(), []
     if run:
         project = Path(run.manifest.spec).parent
 
         def paths(wanted: str) -> list[Path]:
-            named = dict.fromkeys(value for leaf, value in written if leaf == wanted)
-            return [Path(os.path.normpath(project / os.path.expanduser(own))) for own in named]
+            named = dict.fromkeys(value for key, value in written if key == wanted)
+            return [Path(os.path.normpath(project / os.path.expanduser(path))) for path in named]
 
         mask = ValueMasker(_project_files(run, [project, *paths("program.folder")]))
-        seen = (run.fingerprints[key] for key in sorted(run.fingerprints, key=str))
-        settings += [item for own in seen for item in own.facts.items()]
-        dockerfiles = [own / "Dockerfile" if own.is_dir() else own for own in paths("dockerfile")]
+        fingerprints = (run.fingerprints[key] for key in sorted(run.fingerprints, key=str))
+        settings += [pair for fingerprint in fingerprints for pair in fingerprint.facts.items()]
+        dockerfiles = [
+            path / "Dockerfile" if path.is_dir() else path for path in paths("dockerfile")
+        ]
     mask.register_settings(written, settings)
     for path in filter(Path.is_file, dockerfiles):
         with contextlib.suppress(OSError):
             mask.mask_dockerfile(path.read_text("utf-8", errors="replace"))
-    mask.register_names(own.name for own in listed)
+    mask.register_names(environment.name for environment in listed)
     return mask

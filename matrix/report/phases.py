@@ -6,16 +6,18 @@ from matrix.report.sections import ReportLine, ReportSection, optional_section
 
 _TITLES = {"startup": "start-up", "steady": "steady rate", "whole": "whole run"}
 # What a ratio is the time of, where that is not a frame.
-_OF = {"startup": " to start up", "whole": " for a whole run"}
+_RATIO_SUFFIXES = {"startup": " to start up", "whole": " for a whole run"}
 
 
-def deciding_phase(found: Comparison) -> PhaseGap | None:
+def deciding_phase(comparison: Comparison) -> PhaseGap | None:
     """The phase behind the verdict, unless that is the steady rate."""
-    return next((own for own in found.phases if own.phase == found.phase != "steady"), None)
+    return next(
+        (gap for gap in comparison.phases if gap.phase == comparison.phase != "steady"), None
+    )
 
 
-def phase_suffix(found: Comparison) -> str:
-    return _OF[gap.phase] if (gap := deciding_phase(found)) else ""
+def phase_suffix(comparison: Comparison) -> str:
+    return _RATIO_SUFFIXES[gap.phase] if (gap := deciding_phase(comparison)) else ""
 
 
 def figures(gap: PhaseGap) -> str:
@@ -39,16 +41,16 @@ def _pattern(pattern: GapPattern) -> str:
     }[pattern.kind]
 
 
-def phase_sections(found: Comparison | None) -> list[ReportSection]:
-    if not found:
+def phase_sections(comparison: Comparison | None) -> list[ReportSection]:
+    if not comparison:
         return []
     lines = [
         ReportLine(
             _TITLES[gap.phase], (figures(gap), words.format_ratio(gap.ratio, gap.low, gap.high))
         )
-        for gap in found.phases
+        for gap in comparison.phases
     ]
     return [
         *optional_section("Timing", lines),
-        *optional_section("When", [_pattern(found.pattern)] if found.pattern else []),
+        *optional_section("When", [_pattern(comparison.pattern)] if comparison.pattern else []),
     ]

@@ -11,29 +11,31 @@ def _compile_words(build: CompileEstimate) -> str:
     return f"{build.name}, about {build.minutes} min on {build.cores} cores"
 
 
-def _standing(item: PlannedEnvironment) -> str:
-    if item.error:
-        return f"skipped: {item.error}"
-    if item.compiles and not item.cached:
-        return f"to compile: {'; '.join(map(_compile_words, item.to_compile))}"
-    if item.cached is None:
+def _build_status(environment: PlannedEnvironment) -> str:
+    if environment.error:
+        return f"skipped: {environment.error}"
+    if environment.compiles and not environment.cached:
+        return f"to compile: {'; '.join(map(_compile_words, environment.to_compile))}"
+    if environment.cached is None:
         return "not known"
-    return LAUNCHERS[item.launcher].ready_status if item.cached else "to build"
+    return LAUNCHERS[environment.launcher].ready_status if environment.cached else "to build"
 
 
 def overview_text(overview: PlanOverview) -> str:
     rows = [
         [
-            f"{item.name} (baseline)" if item.name == overview.baseline else item.name,
-            item.launcher,
-            _standing(item),
+            f"{environment.name} (baseline)"
+            if environment.name == overview.baseline
+            else environment.name,
+            environment.launcher,
+            _build_status(environment),
         ]
-        for item in overview.environments
+        for environment in overview.environments
     ]
     notes: dict[str, list[str]] = {}
-    for item in overview.environments:
-        for note in item.notes:
-            notes.setdefault(note, []).append(item.name)
+    for environment in overview.environments:
+        for note in environment.notes:
+            notes.setdefault(note, []).append(environment.name)
     lines = [
         printable(f"{first} and {len(others)} more: {note}" if others else f"{first}: {note}")
         for note, (first, *others) in notes.items()

@@ -52,8 +52,10 @@ class RunDetails:
             self,
             facts={short[name]: facts for name, facts in self.facts.items()},
             timings={
-                names.workloads[name]: [replace(i, environment=short[i.environment]) for i in own]
-                for name, own in self.timings.items()
+                names.workloads[name]: [
+                    replace(timing, environment=short[timing.environment]) for timing in timings
+                ]
+                for name, timings in self.timings.items()
             },
         )
 
@@ -65,7 +67,7 @@ def _timings(run: RunFolder, workload: str, names: list[str]) -> list[Environmen
         for launch in run.launches.completed(workload, name)
     }
     starts = dict(zip(lengths, np.cumsum([0, *lengths.values()]).tolist(), strict=False))
-    found = []
+    timings = []
     for name in names:
         launches = run.launches.completed(workload, name)
         times = metrics.times_ms([block for launch in launches for block in launch.blocks])
@@ -75,8 +77,8 @@ def _timings(run: RunFolder, workload: str, names: list[str]) -> list[Environmen
             (starts[launch.turn], [round(metrics.latency(block), 5) for block in launch.blocks])
             for launch in launches
         ]
-        found.append(EnvironmentTimings(name, np.sort(times).round(5).tolist(), blocks))
-    return found
+        timings.append(EnvironmentTimings(name, np.sort(times).round(5).tolist(), blocks))
+    return timings
 
 
 def _facts(run: RunFolder, description: EnvironmentFingerprint) -> dict[str, str]:
@@ -89,13 +91,16 @@ def _facts(run: RunFolder, description: EnvironmentFingerprint) -> dict[str, str
     return facts
 
 
-def _whole_spec(run: RunFolder, mask: ValueMasker) -> str:
+def _masked_spec_text(run: RunFolder, mask: ValueMasker) -> str:
     try:
         document = to_plain_data(read_stored_spec_document(run))
     except MatrixError:
         return ""
     # A lock's hashes would fill the ticket. A bundle has them.
-    brief = {name: without_verification_keys(own) for name, own in document["environments"].items()}
+    brief = {
+        name: without_verification_keys(settings)
+        for name, settings in document["environments"].items()
+    }
     if (masked := mask.mask_spec(document | {"environments": brief})) != document:
         return yaml.safe_dump(masked, sort_keys=False, allow_unicode=True)
     return (run.folder / SPEC_FILE).read_text("utf-8", errors="replace")
@@ -107,22 +112,24 @@ def read_run_details(
     mask = mask or masker_for(run, summary)
     measured: dict[str, list[str]] = {}
     facts = {}
-    for item in summary.measurements:
-        measured.setdefault(item.workload, []).append(item.environment)
-        if item.environment not in facts:
-            facts[item.environment] = _facts(run, run.fingerprint(item.workload, item.environment))
+    for measurement in summary.measurements:
+        measured.setdefault(measurement.workload, []).append(measurement.environment)
+        if measurement.environment not in facts:
+            facts[measurement.environment] = _facts(
+                run, run.fingerprint(measurement.workload, measurement.environment)
+            )
     has_spec = (run.folder / SPEC_FILE).is_file()
-    spec = _whole_spec(run, mask) if has_spec else ""
+    spec = _masked_spec_text(run, mask) if has_spec else ""
     return RunDetails(
         created=run.manifest.created,
         version=run.manifest.version,
         spec=spec,
         is_spec_damaged=has_spec and not spec,
-        facts={mask.mask_name(name): mask.mask_settings(own) for name, own in facts.items()},
+        facts={mask.mask_name(name): mask.mask_settings(values) for name, values in facts.items()},
         timings={
             name: [
-                replace(own, environment=mask.mask_name(own.environment))
-                for own in _timings(run, name, names)
+                replace(timing, environment=mask.mask_name(timing.environment))
+                for timing in _timings(run, name, names)
             ]
             for name, names in measured.items()
         },

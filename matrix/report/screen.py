@@ -12,9 +12,9 @@ from matrix.report.text import format_columns, labelled_lines, printable
 
 SCREEN_LINES, SCREEN_WIDTH = 40, 100
 _INDENT = 9
-_ROOM = SCREEN_WIDTH - _INDENT
-_LINES_OF_AN_ENTRY = 4
-_NARROWEST_COLUMN, _GUTTER = 12, 2
+_TEXT_WIDTH = SCREEN_WIDTH - _INDENT
+_MAX_LINES_PER_ENTRY = 4
+_MIN_COLUMN_WIDTH, _GUTTER = 12, 2
 
 
 @dataclass
@@ -28,22 +28,22 @@ def wrapped(text: str, width: int = SCREEN_WIDTH) -> list[str]:
         printable(text),
         width,
         break_on_hyphens=False,
-        max_lines=_LINES_OF_AN_ENTRY,
+        max_lines=_MAX_LINES_PER_ENTRY,
         placeholder=" …",
     )
 
 
-def _continued(command: str) -> list[str]:
+def _wrap_command(command: str) -> list[str]:
     """A long command, broken between its words as a shell allows."""
     try:
         words = list(map(shlex.quote, shlex.split(command)))
     except ValueError:
         return [command]
-    if len(command) <= _ROOM or " ".join(words) != command:
+    if len(command) <= _TEXT_WIDTH or " ".join(words) != command:
         return [command]
     lines = [words[0]]
     for word in words[1:]:
-        if len(lines[-1]) + len(word) + 3 <= _ROOM:
+        if len(lines[-1]) + len(word) + 3 <= _TEXT_WIDTH:
             lines[-1] += f" {word}"
         else:
             lines[-1:] = [f"{lines[-1]} \\", f"  {word}"]
@@ -51,21 +51,21 @@ def _continued(command: str) -> list[str]:
 
 
 def _with_code(text: str, code: str, is_fitted: bool) -> list[str]:
-    lines = [part for line in code.splitlines() for part in _continued(printable(line))]
+    lines = [part for line in code.splitlines() for part in _wrap_command(printable(line))]
     # Code that is cut or wrapped would no longer run, so a long path is left to the terminal.
-    if len(lines) == 1 and text[-1:] in ("", ":") and len(text) + len(lines[0]) < _ROOM:
+    if len(lines) == 1 and text[-1:] in ("", ":") and len(text) + len(lines[0]) < _TEXT_WIDTH:
         return [f"{text} {lines[0]}".strip()]
-    return [*(wrapped(text, _ROOM) if is_fitted else [text] * bool(text)), *lines]
+    return [*(wrapped(text, _TEXT_WIDTH) if is_fitted else [text] * bool(text)), *lines]
 
 
-def _narrowed(headers: list[str], rows: list[list[str]], width: int) -> list[str]:
+def _narrow_table(headers: list[str], rows: list[list[str]], width: int) -> list[str]:
     """The widest column gives way while it can. Names were shortened once, and stay as they are."""
     widths = [max(map(len, column)) for column in zip(*filter(None, [headers, *rows]), strict=True)]
-    floors = [max(len(header), _NARROWEST_COLUMN) for header in headers or [""] * len(widths)]
-    floors[0] = MAX_NAME_LENGTH
+    min_widths = [max(len(header), _MIN_COLUMN_WIDTH) for header in headers or [""] * len(widths)]
+    min_widths[0] = MAX_NAME_LENGTH
     excess = sum(widths) + _GUTTER * (len(widths) - 1) - width
     for _ in range(excess):
-        if spare := [n for n, own in enumerate(widths) if own > floors[n]]:
+        if spare := [n for n, column_width in enumerate(widths) if column_width > min_widths[n]]:
             widths[max(spare, key=widths.__getitem__)] -= 1
     return format_columns(
         headers, [list(map(shorten_middle, row, widths)) for row in rows]
@@ -74,13 +74,15 @@ def _narrowed(headers: list[str], rows: list[list[str]], width: int) -> list[str
 
 def _row_lines(start: str, last: str, is_fitted: bool) -> list[str]:
     """A row that is too long breaks before its last cell, or between that cell's phrases."""
-    if not is_fitted or len(start) + len(last) <= _ROOM:
+    if not is_fitted or len(start) + len(last) <= _TEXT_WIDTH:
         return [start + last]
     first, *phrases = re.split(r"(?<=[,;]) ", last)
-    lines = [start + first] if len(start + first) <= _ROOM else [start.rstrip(), f"  {first}"]
+    lines = [start + first] if len(start + first) <= _TEXT_WIDTH else [start.rstrip(), f"  {first}"]
     lines += [f"  {' '.join(phrases)}"] if phrases else []
     return [
-        part for line in lines for part in ([line] if len(line) <= _ROOM else wrapped(line, _ROOM))
+        part
+        for line in lines
+        for part in ([line] if len(line) <= _TEXT_WIDTH else wrapped(line, _TEXT_WIDTH))
     ]
 
 
@@ -96,38 +98,38 @@ def _entries(lines: list[ReportLine], is_fitted: bool) -> list[list[str]]:
         elif line.code:
             entries.append(_with_code(line.text, line.code, is_fitted))
         else:
-            entries.append(wrapped(line.text, _ROOM) if is_fitted else [line.text])
+            entries.append(wrapped(line.text, _TEXT_WIDTH) if is_fitted else [line.text])
     return entries
 
 
-def section_lines(point: ReportSection, count: int | None = None) -> list[str]:
+def section_lines(section: ReportSection, count: int | None = None) -> list[str]:
     """Without a count it is all there, at any width."""
-    shown = point.lines[:count]
+    shown = section.lines[:count]
     lines = [line for entry in _entries(shown, count is not None) for line in entry]
-    if more := len(point.lines) - len(shown) + point.omitted_count:
+    if more := len(section.lines) - len(shown) + section.omitted_count:
         remark = f"(and {more} more)"
-        has_room = not shown[-1].code and len(lines[-1]) + len(remark) + 2 <= _ROOM
+        has_room = not shown[-1].code and len(lines[-1]) + len(remark) + 2 <= _TEXT_WIDTH
         lines[-1:] = [f"{lines[-1]}  {remark}"] if has_room else [lines[-1], remark]
-    return labelled_lines(point.label, lines)
+    return labelled_lines(section.label, lines)
 
 
-def section_part(point: ReportSection) -> ScreenPart:
-    has_code = any(line.code for line in point.lines)
+def section_part(section: ReportSection) -> ScreenPart:
+    has_code = any(line.code for line in section.lines)
     return ScreenPart(
-        len(point.lines), lambda count: section_lines(point, count), may_be_wide=has_code
+        len(section.lines), lambda count: section_lines(section, count), may_be_wide=has_code
     )
 
 
 def sentences_part(sentences: list[str]) -> ScreenPart:
     return ScreenPart(
-        len(sentences), lambda n: [line for own in sentences[:n] for line in wrapped(own)]
+        len(sentences), lambda n: [line for sentence in sentences[:n] for line in wrapped(sentence)]
     )
 
 
 def table_part(table: ReportTable) -> ScreenPart:
     def draw(count: int) -> list[str]:
         more = len(table.rows) - count
-        lines = _narrowed(table.headers, table.rows[:count], SCREEN_WIDTH)
+        lines = _narrow_table(table.headers, table.rows[:count], SCREEN_WIDTH)
         return lines + [f"and {more:,} more"] * bool(more)
 
     return ScreenPart(len(table.rows), draw)
@@ -141,7 +143,10 @@ class TerminalScreen:
 
     @property
     def text(self) -> str:
-        drawn = ("\n".join(line for own in part for line in own.lines) for part in self._paragraphs)
+        drawn = (
+            "\n".join(line for part in paragraph for line in part.lines)
+            for paragraph in self._paragraphs
+        )
         return "\n\n".join(filter(None, drawn))
 
     @property

@@ -75,9 +75,12 @@ class FirstScreen:
     def split_next_steps(self) -> tuple[list[ReportLine], list[ReportSection]]:
         """Returns the lines of the point Next, and all the other points."""
         steps = [
-            line for own in self.sections if own.label == SectionLabel.NEXT for line in own.lines
+            line
+            for section in self.sections
+            if section.label == SectionLabel.NEXT
+            for line in section.lines
         ]
-        return steps, [own for own in self.sections if own.label != SectionLabel.NEXT]
+        return steps, [section for section in self.sections if section.label != SectionLabel.NEXT]
 
     def sentences_with_figures(self, separator: str) -> list[str]:
         first, *rest = self.sentences
@@ -91,5 +94,5 @@ class FirstScreen:
 
 def optional_section(label: str, lines: Iterable[ReportLine | str | None]) -> list[ReportSection]:
     """No point where there is nothing to say, so that it can be unpacked into a list."""
-    said = [ReportLine(line) if isinstance(line, str) else line for line in lines if line]
-    return [ReportSection(label, said)] if said else []
+    present = [ReportLine(line) if isinstance(line, str) else line for line in lines if line]
+    return [ReportSection(label, present)] if present else []

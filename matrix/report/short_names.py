@@ -12,7 +12,7 @@ from matrix.report.sections import ReportTable
 from matrix.results.samples import StoredModel
 
 MAX_NAME_LENGTH = 44
-_LONGEST_VALUE = 16
+_MAX_VALUE_LENGTH = 16
 _NEXT_PART = re.compile(r",(?=[\w.-]+=)")
 _ASSIGNMENT = re.compile(r"([\w.-]+)=(.*)", re.S)
 # The folders of a path, and then the words of a name. A version is one word.
@@ -25,8 +25,8 @@ Named = TypeVar("Named", bound=StoredModel)
 
 
 def _parts(name: str) -> dict[str, str]:
-    found = [_ASSIGNMENT.fullmatch(part) for part in _NEXT_PART.split(name)]
-    return {part[1]: part[2] for part in found if part} if all(found) else {"": name}
+    matches = [_ASSIGNMENT.fullmatch(part) for part in _NEXT_PART.split(name)]
+    return {part[1]: part[2] for part in matches if part} if all(matches) else {"": name}
 
 
 def _shared_start(split: list[list[str]]) -> int:
@@ -38,20 +38,21 @@ def _without_shared_ends(values: list[str], pieces: re.Pattern[str]) -> list[str
     split = [pieces.findall(value) for value in values]
     spare = min(map(len, split)) - 1
     start = min(spare, _shared_start(split))
-    end = min(spare - start, _shared_start([own[::-1] for own in split]))
+    end = min(spare - start, _shared_start([parts[::-1] for parts in split]))
     if spare < 1:
         return values
     return [
-        "…" * bool(start) + "".join(own[start : len(own) - end]) + "…" * bool(end) for own in split
+        "…" * bool(start) + "".join(parts[start : len(parts) - end]) + "…" * bool(end)
+        for parts in split
     ]
 
 
 def _trimmed(values: Iterable[str]) -> dict[str, str]:
-    whole = short = list(dict.fromkeys(values))
+    full = short = list(dict.fromkeys(values))
     for pieces in _PIECES:
-        if len(whole) > 1 and max(map(len, short)) > _LONGEST_VALUE:
+        if len(full) > 1 and max(map(len, short)) > _MAX_VALUE_LENGTH:
             short = _without_shared_ends(short, pieces)
-    return dict(zip(whole, short, strict=True))
+    return dict(zip(full, short, strict=True))
 
 
 def _assigned(label: str, value: str) -> str:
@@ -60,16 +61,20 @@ def _assigned(label: str, value: str) -> str:
 
 
 def _joined(names: NameParts, label: Callable[[str], str]) -> list[str]:
-    return [",".join(_assigned(label(key), value) for key, value in own.items()) for own in names]
+    return [
+        ",".join(_assigned(label(key), value) for key, value in parts.items()) for parts in names
+    ]
 
 
-def _ever_shorter(names: NameParts) -> Iterator[list[str]]:
+def _shorter_variants(names: NameParts) -> Iterator[list[str]]:
     values = {
-        key: _trimmed(own[key] for own in names if key in own)
-        for key in dict.fromkeys(key for own in names for key in own)
+        key: _trimmed(parts[key] for parts in names if key in parts)
+        for key in dict.fromkeys(key for parts in names for key in parts)
     }
-    shared = {key for key in values if len({own.get(key) for own in names}) == 1 < len(names)}
-    names = [{k: values[k][v] for k, v in own.items() if k not in shared} or own for own in names]
+    shared = {key for key in values if len({parts.get(key) for parts in names}) == 1 < len(names)}
+    names = [
+        {k: values[k][v] for k, v in parts.items() if k not in shared} or parts for parts in names
+    ]
     labels = {key: key and f"{key}=" for key in values}
     yield _joined(names, labels.__getitem__)
     labels = {key: label.rpartition(".")[2] for key, label in labels.items()}
@@ -81,12 +86,14 @@ def _ever_shorter(names: NameParts) -> Iterator[list[str]]:
             yield _joined(names, labels.__getitem__)
 
 
-def _cut(names: list[str], longest: int) -> list[str]:
+def _truncate(names: list[str], longest: int) -> list[str]:
     """Those that a cut would make alike lose what they share first, and at worst get a number."""
-    alike: dict[str, list[str]] = {}
+    collisions: dict[str, list[str]] = {}
     for name in names:
-        alike.setdefault(shorten_name(name, longest), []).append(name)
-    trimmed = {whole: own for group in alike.values() for whole, own in _trimmed(group).items()}
+        collisions.setdefault(shorten_name(name, longest), []).append(name)
+    trimmed = {
+        full: short for group in collisions.values() for full, short in _trimmed(group).items()
+    }
     cut = [shorten_name(trimmed[name], longest) for name in names]
     counts = Counter(cut)
     return [
@@ -97,26 +104,26 @@ def _cut(names: list[str], longest: int) -> list[str]:
 
 def short_names(names: Iterable[str], longest: int = MAX_NAME_LENGTH) -> dict[str, str]:
     """Names that are all short enough stay as they are. No two come out alike."""
-    whole = best = list(dict.fromkeys(names))
-    for short in _ever_shorter(list(map(_parts, whole))):
-        if max(map(len, best), default=0) > longest and len(set(short)) == len(whole):
+    full = best = list(dict.fromkeys(names))
+    for short in _shorter_variants(list(map(_parts, full))):
+        if max(map(len, best), default=0) > longest and len(set(short)) == len(full):
             best = short
-    return dict(zip(whole, _cut(best, longest), strict=True))
+    return dict(zip(full, _truncate(best, longest), strict=True))
 
 
 class ShortNames:
     """The short names of a summary's environments and workloads."""
 
     def __init__(self, summary: Summary) -> None:
-        workloads = [item.workload for item in summary.measurements]
-        workloads += [item.workload for item in summary.comparisons]
-        self.environments = short_names(item.name for item in summary.environments)
+        workloads = [measurement.workload for measurement in summary.measurements]
+        workloads += [comparison.workload for comparison in summary.comparisons]
+        self.environments = short_names(environment.name for environment in summary.environments)
         self.workloads = short_names(workloads)
-        self._whole = {short: whole for whole, short in self.environments.items()}
+        self._full_names = {short: full for full, short in self.environments.items()}
 
     def full_name(self, environment: str) -> str:
         """As a command needs it."""
-        return self._whole.get(environment, environment)
+        return self._full_names.get(environment, environment)
 
     def shorten_record(self, record: Named) -> Named:
         tables = {**dict.fromkeys(_NAMING_FIELDS, self.environments), "workload": self.workloads}
@@ -138,5 +145,5 @@ class ShortNames:
     @property
     def legend(self) -> ReportTable:
         pairs = (*self.environments.items(), *self.workloads.items())
-        rows = [[short, whole] for whole, short in pairs if short != whole]
+        rows = [[short, full] for full, short in pairs if short != full]
         return ReportTable("Names in full", ["name", "stands for"], rows, is_secondary=True)

@@ -15,11 +15,11 @@ def _installation(environment: EnvironmentStatus, facts: dict[str, str]) -> str:
     engine = engine_of_fingerprint(facts)
     if not engine:
         return ""
-    parts = [leaf for leaf in environment.settings if leaf.startswith(f"{engine.name}.")]
-    if any(SETTINGS.has_trait(leaf, SettingTrait.COMPILES) for leaf in parts):
+    parts = [key for key in environment.settings if key.startswith(f"{engine.name}.")]
+    if any(SETTINGS.has_trait(key, SettingTrait.COMPILES) for key in parts):
         return "built from source"
-    found = {name: facts.get(f"packages.{name}") for name in engine.distributions}
-    packages = [f"{name} {version}" for name, version in found.items() if version]
+    versions = {name: facts.get(f"packages.{name}") for name in engine.distributions}
+    packages = [f"{name} {version}" for name, version in versions.items() if version]
     origin = "own wheel" if f"{engine.name}.wheel" in parts else "package"
     return f"{origin} {', '.join(packages)}" if packages else ""
 
@@ -63,11 +63,13 @@ def _answers(environment: EnvironmentStatus, facts: dict[str, str]) -> dict[str,
 def system_table(
     environments: list[EnvironmentStatus], facts: dict[str, dict[str, str]]
 ) -> ReportTable:
-    known = [item for item in environments if item.name in facts]
-    answers = [_answers(item, facts[item.name]) for item in known]
+    described = [environment for environment in environments if environment.name in facts]
+    answers = [_answers(environment, facts[environment.name]) for environment in described]
     rows = [
-        [question, *(answer[question] or "-" for answer in answers)]
+        [question, *(column[question] or "-" for column in answers)]
         for question in (answers[0] if answers else ())
-        if any(answer[question] for answer in answers)
+        if any(column[question] for column in answers)
     ]
-    return ReportTable("System information", ["system", *(item.name for item in known)], rows)
+    return ReportTable(
+        "System information", ["system", *(environment.name for environment in described)], rows
+    )

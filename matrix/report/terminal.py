@@ -17,7 +17,7 @@ from matrix.report.text import format_columns, printable
 from matrix.report.view import Report
 
 # The labels that keep their room longest, and in this order. The others follow as they come.
-_NEEDED = (
+_LABELS_BY_PRIORITY = (
     *(
         SectionLabel.FAILED,
         SectionLabel.SKIPPED,
@@ -38,114 +38,126 @@ _NEEDED = (
 )
 # A command ends with a line of paths, and this with one that says how to see the rest.
 _CLOSING_LINES = 3
-_FEW = 3
+_FEW_ENTRIES = 3
 _BEFORE_FIGURES = " " * 6
 
 
-def _points(report: Report, answer: FirstScreen) -> list[ReportSection]:
+def _sections(report: Report, first_screen: FirstScreen) -> list[ReportSection]:
     """Advice to the author joins the next steps."""
-    steps, others = answer.split_next_steps()
+    steps, others = first_screen.split_next_steps()
     return [
         *failures.failure_sections(report.display_summary),
         *others,
         *optional_section("Note", report.notes),
-        *optional_section(SectionLabel.NEXT, [*steps, *answer.author_advice]),
+        *optional_section(SectionLabel.NEXT, [*steps, *first_screen.author_advice]),
     ]
 
 
-def _closer_look(report: Report) -> list[ReportTable]:
+def _detail_tables(report: Report) -> list[ReportTable]:
     """The tables that this kind of run is made for."""
     if report.is_pasted:
-        [found] = report.comparisons
-        return [gap_breakdown.operator_table(found), gap_breakdown.layer_table(found)]
+        [comparison] = report.comparisons
+        return [gap_breakdown.operator_table(comparison), gap_breakdown.layer_table(comparison)]
     extras = [table for workload in report.workloads[:1] for table in workload.extra_tables]
     return [] if report.investigation else [table for table in extras if not table.is_secondary]
 
 
-def _sentences(answer: FirstScreen) -> list[str]:
+def _sentences(first_screen: FirstScreen) -> list[str]:
     """Figures that have no room beside their sentence go below it together."""
-    sentences = answer.sentences_with_figures(_BEFORE_FIGURES)
-    if answer.figures and len(sentences[0]) > screen.SCREEN_WIDTH:
-        sentences[:1] = answer.sentences[0], answer.figures
+    sentences = first_screen.sentences_with_figures(_BEFORE_FIGURES)
+    if first_screen.figures and len(sentences[0]) > screen.SCREEN_WIDTH:
+        sentences[:1] = first_screen.sentences[0], first_screen.figures
     return sentences
 
 
-def _one_screen(report: Report, answer: FirstScreen, is_brief: bool) -> str:
+def _one_screen(report: Report, first_screen: FirstScreen, is_brief: bool) -> str:
     def blocks(tables: list[ReportTable]) -> list[screen.ScreenPart]:
         return [screen.table_part(table) for table in tables if table.rows]
 
     title = screen.sentences_part([] if is_brief else [report.title])
-    warnings = list(map(screen.section_part, answer.warnings))
-    sentences = screen.sentences_part(_sentences(answer))
-    points = {own.label: screen.section_part(own) for own in _points(report, answer)}
-    needed = [points[label] for label in _NEEDED if label in points]
+    warnings = list(map(screen.section_part, first_screen.warnings))
+    sentences = screen.sentences_part(_sentences(first_screen))
+    report_sections = {
+        section.label: screen.section_part(section) for section in _sections(report, first_screen)
+    }
+    needed = [report_sections[label] for label in _LABELS_BY_PRIORITY if label in report_sections]
     results = blocks([] if report.investigation else report.overviews)
-    experiments = [table for table in answer.tables if not (is_brief or table.is_secondary)]
-    closer = blocks([*experiments, *_closer_look(report)])
+    experiments = [table for table in first_screen.tables if not (is_brief or table.is_secondary)]
+    details = blocks([*experiments, *_detail_tables(report)])
     is_single = len(report.workloads) == 1 and not report.investigation
     figures = blocks([report.workloads[0].figures] if is_single else [])
     paragraphs = [
         [title],
         warnings,
         [sentences],
-        *([own] for own in results),
-        list(points.values()),
+        *([part] for part in results),
+        list(report_sections.values()),
     ]
-    paragraphs += [[own] for own in (*closer, *figures)]
+    paragraphs += [[part] for part in (*details, *figures)]
     fitted = screen.TerminalScreen(paragraphs, screen.SCREEN_LINES - _CLOSING_LINES)
     fitted.allocate_lines([sentences, *warnings, title], 1)
     fitted.allocate_lines([sentences])
     fitted.allocate_lines(results, MAX_OVERVIEW_ROWS)
     fitted.allocate_lines(needed, 1)
     # A breakdown that is cut short no longer adds up.
-    fitted.allocate_lines([part for label, part in points.items() if label == SectionLabel.WHERE])
-    fitted.allocate_lines([*warnings, *needed], _FEW)
-    fitted.allocate_lines(list(points.values()), 1)
-    fitted.allocate_lines(closer, MAX_OVERVIEW_ROWS, least=_FEW)
-    fitted.allocate_lines([*warnings, *points.values(), *results, *closer])
+    fitted.allocate_lines(
+        [part for label, part in report_sections.items() if label == SectionLabel.WHERE]
+    )
+    fitted.allocate_lines([*warnings, *needed], _FEW_ENTRIES)
+    fitted.allocate_lines(list(report_sections.values()), 1)
+    fitted.allocate_lines(details, MAX_OVERVIEW_ROWS, least=_FEW_ENTRIES)
+    fitted.allocate_lines([*warnings, *report_sections.values(), *results, *details])
     fitted.allocate_lines(figures, least=screen.SCREEN_LINES)
     is_whole = fitted.is_whole and len(report.comparisons) < 2 and not report.names.legend.rows
-    return f"{fitted.text}\n" + ("" if is_whole else f"\n{_for_the_rest(report)}")
+    return f"{fitted.text}\n" + ("" if is_whole else f"\n{_full_report_hint(report)}")
 
 
-def _for_the_rest(report: Report) -> str:
+def _full_report_hint(report: Report) -> str:
     command = shlex.join(["matrix", "report", report.stored_at, "--all"])
     is_stored = report.stored_at and len(command) < screen.SCREEN_WIDTH - 12
     return f"Everything: {command}" if is_stored else "Add --all for everything."
 
 
-def _whole(points: list[ReportSection]) -> str:
-    return "\n".join(line for own in points for line in screen.section_lines(own))
+def _full_sections(report_sections: list[ReportSection]) -> str:
+    return "\n".join(line for section in report_sections for line in screen.section_lines(section))
 
 
 def _tables(*tables: ReportTable) -> Iterator[str]:
     return (format_columns(table.headers, table.rows) for table in tables if table.rows)
 
 
-def _everything(report: Report, answer: FirstScreen) -> Iterator[str]:
+def _everything(report: Report, first_screen: FirstScreen) -> Iterator[str]:
     yield printable(report.title)
-    yield _whole(answer.warnings)
-    yield "\n".join(map(printable, answer.sentences_with_figures(_BEFORE_FIGURES)))
-    yield _whole(_points(report, answer))
-    yield from _tables(*answer.tables, report.names.legend)
+    yield _full_sections(first_screen.warnings)
+    yield "\n".join(map(printable, first_screen.sentences_with_figures(_BEFORE_FIGURES)))
+    yield _full_sections(_sections(report, first_screen))
+    yield from _tables(*first_screen.tables, report.names.legend)
     for workload in report.workloads:
         yield from _tables(workload.overview, workload.figures, *workload.extra_tables)
-    for found in report.comparisons:
-        heading = f"{found.candidate} on {found.workload}: {words.verdict_words(found)}"
+    for comparison in report.comparisons:
+        heading = (
+            f"{comparison.candidate} on {comparison.workload}: {words.verdict_words(comparison)}"
+        )
         yield printable(heading)
-        yield _whole(
+        yield _full_sections(
             [
-                *comparison_sections(found),
-                *optional_section("Layers", gap_breakdown.layer_table_notes(found)),
+                *comparison_sections(comparison),
+                *optional_section("Layers", gap_breakdown.layer_table_notes(comparison)),
             ]
         )
         yield from _tables(
-            gap_breakdown.operator_table(found),
-            gap_breakdown.layer_table(found),
-            difference_text.difference_table(found),
+            gap_breakdown.operator_table(comparison),
+            gap_breakdown.layer_table(comparison),
+            difference_text.difference_table(comparison),
         )
-    logs = [f"{item.name}: {item.log}" for item in report.display_summary.environments if item.log]
-    yield _whole([*optional_section("Inputs", report.inputs), *optional_section("Logs", logs)])
+    logs = [
+        f"{environment.name}: {environment.log}"
+        for environment in report.display_summary.environments
+        if environment.log
+    ]
+    yield _full_sections(
+        [*optional_section("Inputs", report.inputs), *optional_section("Logs", logs)]
+    )
 
 
 def render_text(
@@ -155,7 +167,7 @@ def render_text(
 
     A brief one, as `why` prints it, has no title and no table of experiments.
     """
-    answer = report.first_screen(spec)
+    first_screen = report.first_screen(spec)
     if everything:
-        return "\n\n".join(filter(None, _everything(report, answer)))
-    return _one_screen(report, answer, is_brief)
+        return "\n\n".join(filter(None, _everything(report, first_screen)))
+    return _one_screen(report, first_screen, is_brief)

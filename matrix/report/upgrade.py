@@ -10,12 +10,12 @@ from matrix.metrics import METRICS
 from matrix.report import verdicts, words
 from matrix.report.sections import ReportSection, SectionLabel, optional_section
 
-_MOST_REJECTED = 3
+_MAX_REJECTED = 3
 _UNDECIDED = "is inconclusive"
 
 
 @dataclass(frozen=True)
-class _Check:
+class _UpgradeCheck:
     """One upgrade under one choice of the other settings."""
 
     # Those settings, such as `threads=2`. It is empty where they do not vary.
@@ -30,11 +30,11 @@ class _Check:
 
 
 @dataclass(frozen=True)
-class _Release:
+class _NewRelease:
     name: str
     # The new version of every package that any upgrade changes, with the runtime first.
     order: tuple[Version, ...]
-    checks: list[_Check]
+    checks: list[_UpgradeCheck]
 
     @property
     def is_safe(self) -> bool:
@@ -53,7 +53,7 @@ def _objection(upgrade: Upgrade, compared: list[Comparison], failed: set[str]) -
     """Returns the objection, and whether it is still open."""
     if upgrade.candidate in failed:
         return "failed to run", False
-    if any(item.outputs == "differ" for item in compared):
+    if any(comparison.outputs == "differ" for comparison in compared):
         return "changes the outputs", False
     if not upgrade.reference:
         return (
@@ -61,19 +61,19 @@ def _objection(upgrade: Upgrade, compared: list[Comparison], failed: set[str]) -
             f"{words.abbreviated_list(upgrade.confounders)}",
             True,
         )
-    if slower := [item for item in compared if item.verdict == "slower"]:
-        worst = max(slower, key=lambda item: item.ratio or 1)
-        place = f" on {worst.workload}" if len(compared) > 1 else ""
-        return f"is {words.brief_verdict(worst)}{place}", False
+    if slower := [comparison for comparison in compared if comparison.verdict == "slower"]:
+        worst = max(slower, key=lambda comparison: comparison.ratio or 1)
+        suffix = f" on {worst.workload}" if len(compared) > 1 else ""
+        return f"is {words.brief_verdict(worst)}{suffix}", False
     if not compared:
         return "was not compared", True
     if not all(
-        (verdicts.is_same_or_not_slower(item) or item.verdict == "faster")
-        and not (item.nothing_varied or item.contradicting_layers_ratio)
-        for item in compared
+        (verdicts.is_same_or_not_slower(comparison) or comparison.verdict == "faster")
+        and not (comparison.nothing_varied or comparison.contradicting_layers_ratio)
+        for comparison in compared
     ):
         return _UNDECIDED, True
-    if any(item.outputs != "match" for item in compared):
+    if any(comparison.outputs != "match" for comparison in compared):
         return "has unchecked outputs", True
     return "", False
 
@@ -82,47 +82,55 @@ def _label(versions: dict[str, Version]) -> str:
     return words.abbreviated_list(f"{name} {version}" for name, version in versions.items())
 
 
-def _releases(summary: Summary, upgrades: list[Upgrade]) -> list[_Release]:
-    settings = {item.name: item.settings for item in summary.environments}
-    failed = {item.name for item in summary.environments if item.status == "failed"}
-    unfinished = {item.name for item in summary.environments if item.status == "skipped"}
+def _releases(summary: Summary, upgrades: list[Upgrade]) -> list[_NewRelease]:
+    settings = {environment.name: environment.settings for environment in summary.environments}
+    failed = {
+        environment.name for environment in summary.environments if environment.status == "failed"
+    }
+    unfinished = {
+        environment.name for environment in summary.environments if environment.status == "skipped"
+    }
     compared: dict[tuple[str | None, str], list[Comparison]] = {}
-    for item in (*summary.comparisons, *summary.upgrade_comparisons):
-        if item.candidate not in unfinished:
-            compared.setdefault((item.baseline, item.candidate), []).append(item)
+    for comparison in (*summary.comparisons, *summary.upgrade_comparisons):
+        if comparison.candidate not in unfinished:
+            compared.setdefault((comparison.baseline, comparison.candidate), []).append(comparison)
     by_versions: dict[str, list[Upgrade]] = {}
     for upgrade in upgrades:
         by_versions.setdefault(_label(upgrade.new_versions), []).append(upgrade)
     oldest = {name: old for upgrade in upgrades for name, old in upgrade.old_versions.items()}
     releases = []
-    for name, alike in by_versions.items():
-        sides = [settings[upgrade.candidate] for upgrade in alike]
-        if alike[0].reference:
-            sides.append(settings[alike[0].reference])
-        varied = dict.fromkeys(k for side in sides for k in differing_keys(side, sides[0]))
-        if alike[0].reference:
-            varied = {k: None for k in varied if k not in differing_keys(sides[0], sides[-1])}
+    for name, group in by_versions.items():
+        sides = [settings[upgrade.candidate] for upgrade in group]
+        if group[0].reference:
+            sides.append(settings[group[0].reference])
+        varied_keys = dict.fromkeys(k for side in sides for k in differing_keys(side, sides[0]))
+        if group[0].reference:
+            varied_keys = {
+                k: None for k in varied_keys if k not in differing_keys(sides[0], sides[-1])
+            }
         # A release that ran under one choice of settings is safe only there, if others were run.
-        if len(alike) == 1 and alike[0].reference not in (None, summary.baseline):
-            varied = dict.fromkeys(differing_keys(sides[-1], settings[summary.baseline]))
+        if len(group) == 1 and group[0].reference not in (None, summary.baseline):
+            varied_keys = dict.fromkeys(differing_keys(sides[-1], settings[summary.baseline]))
         checks = []
-        for upgrade in alike:
-            own = compared.get((upgrade.reference or summary.baseline, upgrade.candidate), [])
+        for upgrade in group:
+            comparisons = compared.get(
+                (upgrade.reference or summary.baseline, upgrade.candidate), []
+            )
             values = settings[upgrade.candidate]
             checks.append(
-                _Check(
-                    ", ".join(f"{key}={values.get(key, 'unset')}" for key in varied),
-                    *_objection(upgrade, own, failed),
-                    max((item.ratio or 1 for item in own), default=1),
-                    all(item.verdict == "faster" for item in own),
+                _UpgradeCheck(
+                    ", ".join(f"{key}={values.get(key, 'unset')}" for key in varied_keys),
+                    *_objection(upgrade, comparisons, failed),
+                    max((comparison.ratio or 1 for comparison in comparisons), default=1),
+                    all(comparison.verdict == "faster" for comparison in comparisons),
                 )
             )
-        order = tuple({**oldest, **alike[0].new_versions}.values())
-        releases.append(_Release(name, order, checks))
+        order = tuple({**oldest, **group[0].new_versions}.values())
+        releases.append(_NewRelease(name, order, checks))
     return sorted(releases, key=lambda release: release.order, reverse=True)
 
 
-def _objections(release: _Release) -> str:
+def _objections(release: _NewRelease) -> str:
     conditions: dict[str, list[str]] = {}
     for check in release.checks:
         if check.objection:
@@ -135,33 +143,37 @@ def _objections(release: _Release) -> str:
     )
 
 
-def _rejection(release: _Release) -> str:
+def _rejection(release: _NewRelease) -> str:
     if release.safe_conditions:
         safe = words.abbreviated_list(release.safe_conditions)
         return f"{release.name} is safe only with {safe}. It {_objections(release)}."
     return f"{release.name} {_objections(release)}."
 
 
-def _recommendation(release: _Release, metric: str) -> str:
+def _recommendation(release: _NewRelease, metric: str) -> str:
     conditions = words.abbreviated_list(filter(None, release.safe_conditions))
     speed = f"no {words.direction(metric, 'slower')}"
     if all(check.is_faster for check in release.checks):
         speed = "at least " * (len(release.checks) > 1) + words.format_gap_size(
             release.worst_ratio, metric
         )
-    subject = "It" if METRICS[metric].is_warm_time else f"Its {METRICS[metric].title}"
+    noun = "It" if METRICS[metric].is_warm_time else f"Its {METRICS[metric].title}"
     tested = f" with {conditions}" if conditions else ""
-    return f"Move to {release.name}. {subject} is {speed}{tested}, and its outputs match."
+    return f"Move to {release.name}. {noun} is {speed}{tested}, and its outputs match."
 
 
 def upgrade_sections(summary: Summary) -> list[ReportSection]:
     """Returns nothing unless one baseline was compared, and some environment is newer than it."""
-    if {item.baseline for item in summary.comparisons} != {summary.baseline}:
+    if {comparison.baseline for comparison in summary.comparisons} != {summary.baseline}:
         return []
-    runtimes = {item.environment: item.runtime or "" for item in summary.measurements}
+    runtimes = {
+        measurement.environment: measurement.runtime or "" for measurement in summary.measurements
+    }
     installed = [
-        InstalledVersions(i.name, i.settings, runtimes.get(i.name, ""))
-        for i in summary.environments
+        InstalledVersions(
+            environment.name, environment.settings, runtimes.get(environment.name, "")
+        )
+        for environment in summary.environments
     ]
     upgrades = find_upgrades(installed, summary.baseline)
     if not upgrades:
@@ -171,11 +183,11 @@ def upgrade_sections(summary: Summary) -> list[ReportSection]:
     rejected = releases[: releases.index(safe[0])] if safe else releases
     # A release that is safe under some settings may be the one that the user wants.
     rejected = sorted(rejected, key=lambda release: not release.safe_conditions)
-    reasons = list(map(_rejection, rejected[:_MOST_REJECTED]))
-    if len(rejected) > _MOST_REJECTED:
-        reasons.append(f"{len(rejected) - _MOST_REJECTED} more are not recommended either.")
+    reasons = list(map(_rejection, rejected[:_MAX_REJECTED]))
+    if len(rejected) > _MAX_REJECTED:
+        reasons.append(f"{len(rejected) - _MAX_REJECTED} more are not recommended either.")
     if not safe:
-        current = _label({k: v for own in upgrades for k, v in own.old_versions.items()})
+        current = _label({k: v for upgrade in upgrades for k, v in upgrade.old_versions.items()})
         is_open = any(
             all(check.is_open or not check.objection for check in release.checks)
             for release in releases

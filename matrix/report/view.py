@@ -22,7 +22,7 @@ from matrix.report.sections import (
 )
 from matrix.report.short_names import ShortNames
 
-_LISTED_SHAPES = 3
+_MAX_SHAPES = 3
 _BEFORE_NEXT = (
     SectionLabel.OUTPUTS,
     SectionLabel.UPGRADE,
@@ -44,15 +44,15 @@ class WorkloadTables:
     extra_tables: list[ReportTable]
 
 
-def _said_once(notes: list[str], workloads: list[str]) -> list[str]:
+def _merge_repeated_notes(notes: list[str], workloads: list[str]) -> list[str]:
     """Of the notes that differ only in the workload that they begin with, the first will do."""
-    alike: dict[str, list[str]] = {}
+    groups: dict[str, list[str]] = {}
     for note in notes:
-        subject = max((w for w in workloads if note.startswith(f"{w} ")), key=len, default="")
-        alike.setdefault(note.removeprefix(subject), []).append(note)
+        workload = max((w for w in workloads if note.startswith(f"{w} ")), key=len, default="")
+        groups.setdefault(note.removeprefix(workload), []).append(note)
     return [
         first + (f" The same goes for {words.counted(len(rest), 'more workload')}." if rest else "")
-        for first, *rest in alike.values()
+        for first, *rest in groups.values()
     ]
 
 
@@ -75,34 +75,34 @@ class Report:
     def first_screen(self, spec: str | None) -> FirstScreen:
         """`spec` is the file that the reader would give to a further command, if there is one."""
         finding = self.investigation or self.display_summary
-        said = FINDINGS[type(finding)](
+        screen = FINDINGS[type(finding)](
             finding, ReportContext(self.display_summary, self.names, spec)
         )
-        said = replace(
-            said, warnings=[*failures.run_warnings(self.display_summary), *said.warnings]
+        screen = replace(
+            screen, warnings=[*failures.run_warnings(self.display_summary), *screen.warnings]
         )
         source = Path(self.stored_at)
         if source.suffix.lower() != ".zip" or not source.is_file():
-            return said
+            return screen
         # The reader of a bundle is not its author, and has no run folder.
         replay = shlex.join(["matrix", "replay", self.summary.folder])
         return replace(
-            said,
+            screen,
             author_advice=[ReportLine("Unzip it for its files. To measure it here:", code=replay)],
         )
 
-    def document_sections(self, said: FirstScreen) -> list[ReportSection]:
+    def document_sections(self, first_screen: FirstScreen) -> list[ReportSection]:
         """The points of a page or a ticket, whose reader cannot follow the author's advice."""
         missing = failures.failure_sections(self.display_summary)
-        if not said.next_steps:
-            return [*missing, *said.sections]
-        steps, others = said.split_next_steps()
-        leading = [own for own in others if own.label in _BEFORE_NEXT]
-        rest = [own for own in others if own.label not in _BEFORE_NEXT]
+        if not first_screen.next_steps:
+            return [*missing, *first_screen.sections]
+        steps, others = first_screen.split_next_steps()
+        leading = [section for section in others if section.label in _BEFORE_NEXT]
+        rest = [section for section in others if section.label not in _BEFORE_NEXT]
         return [
             *missing,
             *leading,
-            *optional_section(SectionLabel.NEXT, [*steps, *said.next_steps]),
+            *optional_section(SectionLabel.NEXT, [*steps, *first_screen.next_steps]),
             *rest,
         ]
 
@@ -111,15 +111,20 @@ class Report:
         """A sentence for each comparison, with the names in full."""
         summary, several = self.summary, len(self.names.workloads) > 1
         ranked = words.most_urgent_first(summary.comparisons)
-        said = [verdicts.standalone_verdict(item, summary.tolerance, several) for item in ranked]
+        sentences = [
+            verdicts.standalone_verdict(comparison, summary.tolerance, several)
+            for comparison in ranked
+        ]
         return [failures.UNFINISHED_WARNING] * summary.interrupted + (
-            said or self.first_screen(None).sentences
+            sentences or self.first_screen(None).sentences
         )
 
     def _workload(self, name: str) -> WorkloadTables:
         summary = self.display_summary
-        measured = [item for item in summary.measurements if item.workload == name]
-        compared = [item for item in summary.comparisons if item.workload == name]
+        measured = [
+            measurement for measurement in summary.measurements if measurement.workload == name
+        ]
+        compared = [comparison for comparison in summary.comparisons if comparison.workload == name]
         rows = overview.rows(summary, measured, compared)
         rows += overview.rows_without_result(summary, measured) if rows else []
         first = name if len(self.names.workloads) > 1 else "environment"
@@ -135,15 +140,18 @@ class Report:
     @cached_property
     def workloads(self) -> list[WorkloadTables]:
         """The one that most needs attention first."""
-        names = [*(item.workload for item in self.comparisons), *self.names.workloads.values()]
+        names = [
+            *(comparison.workload for comparison in self.comparisons),
+            *self.names.workloads.values(),
+        ]
         return list(map(self._workload, dict.fromkeys(names)))
 
     @property
     def title(self) -> str:
         names = list(self.names.workloads.values())
-        if found := self.investigation:
-            effort = f"{words.counted(found.measurements, 'measurement')} in {found.seconds:.0f} s"
-            return f"{found.workload} · {effort}"
+        if result := self.investigation:
+            cost = f"{words.counted(result.measurements, 'measurement')} in {result.seconds:.0f} s"
+            return f"{result.workload} · {cost}"
         name = words.counted(len(names), "workload") if len(names) > 1 else "".join(names)
         return overview.title(self.display_summary, name, self.display_summary.measurements)
 
@@ -163,7 +171,7 @@ class Report:
             if 0 < len(summed.rows) < len(tables[0].rows):
                 return [summed]
             # A screen may not hold them all, so those that need attention come first.
-            order = [summary.baseline, *(item.candidate for item in self.comparisons)]
+            order = [summary.baseline, *(comparison.candidate for comparison in self.comparisons)]
             rows = sorted(tables[0].rows, key=lambda row: [*order, row[0]].index(row[0]))
             return [replace(tables[0], rows=rows)]
         return tables
@@ -171,31 +179,37 @@ class Report:
     @property
     def notes(self) -> list[str]:
         summary = self.display_summary
-        alike: dict[str, list[str]] = {}
+        names_by_note: dict[str, list[str]] = {}
         for environment in summary.environments:
             for note in environment.notes:
-                alike.setdefault(note, []).append(environment.name)
-        own = (
-            f"{failures.environment_list(summary, names)}: {note}" for note, names in alike.items()
+                names_by_note.setdefault(note, []).append(environment.name)
+        environment_notes = (
+            f"{failures.environment_list(summary, names)}: {note}"
+            for note, names in names_by_note.items()
         )
-        notes = [*own, *_said_once(summary.notes, list(self.names.workloads))]
+        notes = [
+            *environment_notes,
+            *_merge_repeated_notes(summary.notes, list(self.names.workloads)),
+        ]
         return list(map(words.without_backticks, notes))
 
     @property
     def inputs(self) -> list[str]:
         shapes: dict[str, dict[str, None]] = {}
-        for item in self.display_summary.measurements:
-            shapes.setdefault(item.workload, {}).update((i.inputs, None) for i in item.first_pass)
-        given = dict.fromkeys(
-            item.settings.get("inputs") for item in self.display_summary.environments
+        for measurement in self.display_summary.measurements:
+            shapes.setdefault(measurement.workload, {}).update(
+                (first.inputs, None) for first in measurement.first_pass
+            )
+        sources = dict.fromkeys(
+            environment.settings.get("inputs") for environment in self.display_summary.environments
         )
         origin = (
-            f", from {shorten_end(' or '.join(filter(None, given)), 80)}" if any(given) else "."
+            f", from {shorten_end(' or '.join(filter(None, sources)), 80)}" if any(sources) else "."
         )
         return [
-            f"Inputs of {name}: {'; '.join(list(seen)[:_LISTED_SHAPES])}"
-            + (f" and {len(seen) - _LISTED_SHAPES} more" if len(seen) > _LISTED_SHAPES else "")
+            f"Inputs of {name}: {'; '.join(list(listed)[:_MAX_SHAPES])}"
+            + (f" and {len(listed) - _MAX_SHAPES} more" if len(listed) > _MAX_SHAPES else "")
             + origin
-            for name, seen in shapes.items()
-            if seen
+            for name, listed in shapes.items()
+            if listed
         ]

@@ -16,9 +16,9 @@ from matrix.compare.summary import (
 )
 from matrix.metrics import METRICS, MIN_GROWTH_BYTES
 
-_NAMED = 3
+_MAX_NAMES = 3
 # The factor between the heap's two ratios from which either alone would mislead.
-_FAR_APART = 1.25
+_LARGE_HEAP_FACTOR = 1.25
 _SIZE_UNITS = (("GB", 10**9), ("MB", 10**6), ("kB", 10**3), ("bytes", 1))
 _QUOTED = re.compile(r"`([^`]+)`")
 # In capitals, so that nobody takes it for `match` at a glance.
@@ -43,13 +43,13 @@ def signed(value: float) -> str:
 def file_size(size: int | None) -> str:
     if not size:
         return "-"
-    unit, scale = next(own for own in _SIZE_UNITS if size >= own[1])
+    unit, scale = next(entry for entry in _SIZE_UNITS if size >= entry[1])
     return f"{size} {unit}" if scale == 1 else quantity(size / scale, unit)
 
 
 def whole_percents(shares: list[float]) -> list[int]:
     """Rounds the shares of a whole so that they add up to 100."""
-    exact = [100 * max(0, share) / sum(max(0, own) for own in shares) for share in shares]
+    exact = [100 * max(0, share) / sum(max(0, other) for other in shares) for share in shares]
     rounded = list(map(math.floor, exact))
     by_remainder = sorted(range(len(exact)), key=lambda n: rounded[n] - exact[n])
     for position in by_remainder[: 100 - sum(rounded)]:
@@ -61,9 +61,9 @@ def quantity(value: float | None, unit: str) -> str:
     return "-" if value is None else f"{number(value)} {unit}".rstrip()
 
 
-def time_unit(found: Comparison) -> str:
+def time_unit(comparison: Comparison) -> str:
     """Nothing where pasted text gives none."""
-    return "" if isinstance(found, SampleComparison) and found.without_unit else "ms"
+    return "" if isinstance(comparison, SampleComparison) and comparison.without_unit else "ms"
 
 
 def format_change(before: float | None, after: float | None, unit: str) -> str:
@@ -87,8 +87,8 @@ def counted(count: int, noun: str) -> str:
 
 def abbreviated_list(names: Iterable[str]) -> str:
     listed = list(dict.fromkeys(names))
-    if len(listed) > _NAMED:
-        listed[_NAMED - 1 :] = [f"{len(listed) - _NAMED + 1} more"]
+    if len(listed) > _MAX_NAMES:
+        listed[_MAX_NAMES - 1 :] = [f"{len(listed) - _MAX_NAMES + 1} more"]
     return " and ".join(filter(None, (", ".join(listed[:-1]), *listed[-1:])))
 
 
@@ -114,8 +114,8 @@ def format_ratio(
 
 def direction(metric: str, verdict: str) -> str:
     """`slower` and `faster` are for times. Anything else is higher or lower."""
-    of_size = {"slower": "higher", "faster": "lower"}
-    return verdict if METRICS[metric].is_warm_time else of_size.get(verdict, verdict)
+    size_words = {"slower": "higher", "faster": "lower"}
+    return verdict if METRICS[metric].is_warm_time else size_words.get(verdict, verdict)
 
 
 def format_gap_size(ratio: float, metric: str) -> str:
@@ -131,20 +131,22 @@ def format_directed_ratio(ratio: float, low: float, high: float, verdict: str, m
     return format_ratio(ratio, low, high, direction(metric, verdict))
 
 
-def has_gap(found: Comparison) -> bool:
-    return found.verdict in ("slower", "faster")
+def has_gap(comparison: Comparison) -> bool:
+    return comparison.verdict in ("slower", "faster")
 
 
 def intervals_overlap(one: Comparison | Effect, other: Comparison | Effect) -> bool:
     return (one.low or 1) <= (other.high or 1) and (other.low or 1) <= (one.high or 1)
 
 
-def urgency_key(found: Comparison) -> tuple[int, float]:
+def urgency_key(comparison: Comparison) -> tuple[int, float]:
     """Sorts the comparison that most needs attention first."""
-    rank = {"slower": 0, "faster": 2, "inconclusive": 3}.get(found.verdict, 4)
+    rank = {"slower": 0, "faster": 2, "inconclusive": 3}.get(comparison.verdict, 4)
     # By the end of the interval nearest to 1: the gap that is certain.
-    gap = min(abs(math.log(end or 1)) for end in (found.low, found.high)) if rank < 3 else 0
-    return min(rank, 1) if found.outputs == "differ" else rank, -gap
+    gap = (
+        min(abs(math.log(end or 1)) for end in (comparison.low, comparison.high)) if rank < 3 else 0
+    )
+    return min(rank, 1) if comparison.outputs == "differ" else rank, -gap
 
 
 def most_urgent_first(comparisons: Iterable[Comparison]) -> list[Comparison]:
@@ -155,42 +157,45 @@ def most_urgent_first(comparisons: Iterable[Comparison]) -> list[Comparison]:
         return []
     kind = order[0].verdict, order[0].outputs
     lead = next(
-        i for i in listed if (i.verdict, i.outputs) == kind and intervals_overlap(i, order[0])
+        comparison
+        for comparison in listed
+        if (comparison.verdict, comparison.outputs) == kind
+        and intervals_overlap(comparison, order[0])
     )
-    return [lead, *(item for item in order if item is not lead)]
+    return [lead, *(comparison for comparison in order if comparison is not lead)]
 
 
-def verdict_label(found: Comparison) -> str:
+def verdict_label(comparison: Comparison) -> str:
     """The verdict in the words of its metric, or what is known in place of one."""
-    if found.verdict == "inconclusive" and found.not_slower:
-        return f"not {direction(found.metric, 'slower')}"
-    if found.heap and found.heap.decides:
+    if comparison.verdict == "inconclusive" and comparison.not_slower:
+        return f"not {direction(comparison.metric, 'slower')}"
+    if comparison.heap and comparison.heap.decides:
         return "depends on the heap"
-    return direction(found.metric, found.verdict or "no verdict")
+    return direction(comparison.metric, comparison.verdict or "no verdict")
 
 
-def count_labels(standings: Iterable[str]) -> str:
-    return ", ".join(f"{count} {word}" for word, count in Counter(standings).items())
+def count_labels(labels: Iterable[str]) -> str:
+    return ", ".join(f"{count} {word}" for word, count in Counter(labels).items())
 
 
-def verdict_words(found: Comparison | SideGap) -> str:
-    if isinstance(found, SampleComparison):
-        return f"{format_ratio(found.ratio)}, no verdict" if found.ratio else "no verdict"
-    if not (found.ratio and found.low and found.high):
-        return direction(found.metric, found.verdict)
-    if found.verdict in ("slower", "faster"):
+def verdict_words(comparison: Comparison | SideGap) -> str:
+    if isinstance(comparison, SampleComparison):
+        return f"{format_ratio(comparison.ratio)}, no verdict" if comparison.ratio else "no verdict"
+    if not (comparison.ratio and comparison.low and comparison.high):
+        return direction(comparison.metric, comparison.verdict)
+    if comparison.verdict in ("slower", "faster"):
         return format_directed_ratio(
-            found.ratio, found.low, found.high, found.verdict, found.metric
+            comparison.ratio, comparison.low, comparison.high, comparison.verdict, comparison.metric
         )
-    word = verdict_label(found) if isinstance(found, Comparison) else found.verdict
-    return f"{word}, {format_ratio(found.ratio, found.low, found.high)}"
+    word = verdict_label(comparison) if isinstance(comparison, Comparison) else comparison.verdict
+    return f"{word}, {format_ratio(comparison.ratio, comparison.low, comparison.high)}"
 
 
-def brief_verdict(found: Comparison) -> str:
+def brief_verdict(comparison: Comparison) -> str:
     return (
-        format_gap_size(found.ratio, found.metric)
-        if has_gap(found) and found.ratio
-        else verdict_label(found)
+        format_gap_size(comparison.ratio, comparison.metric)
+        if has_gap(comparison) and comparison.ratio
+        else verdict_label(comparison)
     )
 
 
@@ -199,8 +204,8 @@ def other_metric_gap(gap: SideGap) -> str:
     if gap.metric == "growth" and min(gap.baseline or 0, gap.candidate or 0) <= floor:
         # The floor is no measurement, so there is no ratio to it.
         sides = (
-            quantity(own, metric.unit) if own and own > floor else "none seen"
-            for own in (gap.baseline, gap.candidate)
+            quantity(value, metric.unit) if value and value > floor else "none seen"
+            for value in (gap.baseline, gap.candidate)
         )
         return f"{metric.title} an inference: {' → '.join(sides)}"
     figures = format_change(gap.baseline, gap.candidate, metric.unit)
@@ -221,64 +226,66 @@ def heap_states(states: HeapStates) -> str:
     )
 
 
-def heap_dependence(found: Comparison, is_large: bool) -> list[str]:
+def heap_dependence(comparison: Comparison, is_large: bool) -> list[str]:
     """Where the heap's states share a verdict but not a ratio, by much or by little."""
-    states = found.heap
-    if not states or (states.decides and not found.not_slower):
+    states = comparison.heap
+    if not states or (states.decides and not comparison.not_slower):
         return []
     smaller, larger = sorted((states.kept.ratio, states.returned.ratio))
-    said = f"The size of the gap depends on how the heap is managed. {heap_states(states)}"
-    return [said] if (larger / smaller >= _FAR_APART) == is_large else []
+    sentence = f"The size of the gap depends on how the heap is managed. {heap_states(states)}"
+    return [sentence] if (larger / smaller >= _LARGE_HEAP_FACTOR) == is_large else []
 
 
-def cautions(found: Comparison) -> list[str]:
-    said = []
-    if found.twins_differ:
-        said.append("Two copies of the baseline differed, so the interval is widened by their gap.")
-    said += heap_dependence(found, is_large=False)
-    if not found.paired and not isinstance(found, SampleComparison):
-        drift = ", so the interval allows for drift" if METRICS[found.metric].drifts else ""
-        said.append(f"Not paired: the two did not take turns{drift}.")
-    if found.outputs == "unchecked" and found.agreement and found.agreement.detail:
-        said.append(f"Outputs are unchecked: {found.agreement.detail}.")
-    if found.outputs == "match" and (names := found.constant_inputs):
-        said.append(
+def cautions(comparison: Comparison) -> list[str]:
+    sentences = []
+    if comparison.twins_differ:
+        sentences.append(
+            "Two copies of the baseline differed, so the interval is widened by their gap."
+        )
+    sentences += heap_dependence(comparison, is_large=False)
+    if not comparison.paired and not isinstance(comparison, SampleComparison):
+        drift = ", so the interval allows for drift" if METRICS[comparison.metric].drifts else ""
+        sentences.append(f"Not paired: the two did not take turns{drift}.")
+    if comparison.outputs == "unchecked" and comparison.agreement and comparison.agreement.detail:
+        sentences.append(f"Outputs are unchecked: {comparison.agreement.detail}.")
+    if comparison.outputs == "match" and (names := comparison.constant_inputs):
+        sentences.append(
             f"The output check is weak: {abbreviated_list(names)} "
             f"{'were' if names[1:] else 'was'} constant. "
             f"Give real values, as in `inputs: {{{names[0]}: {{values: [...]}}}}` or "
             "`inputs: real.npz`."
         )
-    return said
+    return sentences
 
 
-def error_and_limit(agreed: Agreement) -> str:
+def error_and_limit(agreement: Agreement) -> str:
     return (
-        f"off by {precise_percent(agreed.error)}, where {precise_percent(agreed.allowed)} is "
+        f"off by {precise_percent(agreement.error)}, where {precise_percent(agreement.allowed)} is "
         "allowed"
     )
 
 
-def outputs_sentence(found: Comparison, subject: str = "Outputs") -> str:
-    agreed = found.agreement
-    text = f"{subject} {'are unchecked' if found.outputs == 'unchecked' else found.outputs}"
-    if agreed and agreed.detail:
-        text += f": {agreed.detail}"
-    elif agreed and agreed.allowed:
-        text += f": {error_and_limit(agreed)}"
-    if agreed and agreed.max_error is not None and not agreed.detail:
-        text += f" (largest error {agreed.max_error:.3g})"
+def outputs_sentence(comparison: Comparison, noun: str = "Outputs") -> str:
+    agreement = comparison.agreement
+    text = f"{noun} {'are unchecked' if comparison.outputs == 'unchecked' else comparison.outputs}"
+    if agreement and agreement.detail:
+        text += f": {agreement.detail}"
+    elif agreement and agreement.allowed:
+        text += f": {error_and_limit(agreement)}"
+    if agreement and agreement.max_error is not None and not agreement.detail:
+        text += f" (largest error {agreement.max_error:.3g})"
     return f"{text}."
 
 
-def mechanism_lines(found: Comparison, advises: bool = True) -> list[str]:
+def mechanism_lines(comparison: Comparison, advises: bool = True) -> list[str]:
     lines = [
         mechanism.text + (f". Try {mechanism.advice}" if advises and mechanism.advice else "")
-        for mechanism in found.mechanisms
+        for mechanism in comparison.mechanisms
     ]
-    return lines + found.mechanism_notes
+    return lines + comparison.mechanism_notes
 
 
-def hints(found: Comparison) -> list[str]:
+def hints(comparison: Comparison) -> list[str]:
     """They are all about speed, and so say nothing of a gap in memory or energy."""
-    is_a_time = METRICS[found.metric].unit == "ms"
-    return [f"Suspicion about the slower one: {hint}." for hint in found.hints if is_a_time]
+    is_a_time = METRICS[comparison.metric].unit == "ms"
+    return [f"Suspicion about the slower one: {hint}." for hint in comparison.hints if is_a_time]

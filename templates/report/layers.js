@@ -40,13 +40,13 @@ function makeLayerTable(element, groupings) {
   function fill() {
     const { headers, numeric, rows, total } = groupings[grouping.value];
     // The chart labels a layer as "…/end/of/name (Operator)", and that must find it too.
-    const wanted = search.value.toLowerCase().split(/[\s()…]+/);
-    const all = rows.map((row) => row.map((place) => texts[place]));
+    const searchWords = search.value.toLowerCase().split(/[\s()…]+/);
+    const all = rows.map((row) => row.map((index) => texts[index]));
     const nameOf = (row) => row.filter((_, column) => column < 2 && !numeric[column]).join(" ").toLowerCase();
-    const found = all.filter((row) => wanted.every((word) => nameOf(row).includes(word)));
+    const matches = all.filter((row) => searchWords.every((word) => nameOf(row).includes(word)));
     table.tHead.rows[0].replaceChildren(...headers.map((title, column) => header(title, column, numeric[column])));
     table.tBodies[0].replaceChildren();
-    for (const row of ordered(found, order).slice(0, limit)) {
+    for (const row of ordered(matches, order).slice(0, limit)) {
       const line = table.tBodies[0].insertRow();
       row.forEach((text, column) => {
         const cell = Object.assign(line.insertCell(), { textContent: text, className: numeric[column] ? "number" : classOf(text) });
@@ -54,8 +54,8 @@ function makeLayerTable(element, groupings) {
       });
     }
     const leftOut = total > rows.length ? `. This page holds the first ${rows.length} of ${total}` : "";
-    count.value = `${Math.min(limit, found.length)} of ${found.length}${leftOut}`;
-    more.hidden = found.length <= limit;
+    count.value = `${Math.min(limit, matches.length)} of ${matches.length}${leftOut}`;
+    more.hidden = matches.length <= limit;
   }
 
   search.oninput = fill;

@@ -163,7 +163,7 @@ def test_a_run_that_is_stopped_again_in_its_report_names_what_it_measured(stoppe
 @pytest.mark.parametrize(("command", "fix"), [("run", "add --resume"), ("bundle", "try again")])
 def test_a_full_disk_offers_resume_only_where_there_is_one(monkeypatch, command, fix):
     monkeypatch.setattr(sys, "argv", ["matrix", command])
-    assert fix in main._system_fault(OSError(errno.ENOSPC, "No space left on device"))
+    assert fix in main._os_error_message(OSError(errno.ENOSPC, "No space left on device"))
 
 
 WHY = ("why", "threads=1", "threads=2", "--model", "builtin:stem", "--set", "launcher=host")

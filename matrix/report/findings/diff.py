@@ -11,9 +11,9 @@ def sections(summary: DiffSummary, context: ReportContext) -> FirstScreen:
     if not summary.is_pasted:
         return comparison.sections(summary, context)
     # Pasted text gives no verdict, so the breakdown and the differences are the result.
-    [found] = summary.comparisons
-    points = [
-        *optional_section(SectionLabel.WHERE, gap_breakdown.breakdown_lines(found)),
-        *difference_text.difference_sections(found),
+    [pasted] = summary.comparisons
+    report_sections = [
+        *optional_section(SectionLabel.WHERE, gap_breakdown.breakdown_lines(pasted)),
+        *difference_text.difference_sections(pasted),
     ]
-    return FirstScreen([verdicts.verdict_sentence(found, 0, name_workload=False)], points)
+    return FirstScreen([verdicts.verdict_sentence(pasted, 0, name_workload=False)], report_sections)

@@ -37,88 +37,92 @@ from matrix.spec.flat_settings import top_level_setting
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import SettingTrait
 
-_NAMED, _SUSPECTS, _LONGEST_VALUE = 10, 6, 30
+_MAX_SETTINGS, _MAX_SUSPECTS, _MAX_VALUE_LENGTH = 10, 6, 30
 # Ruling out only a larger gap than this tells the reader nothing.
-_USEFUL_BOUND = 0.25
+_MAX_USEFUL_BOUND = 0.25
 
 
-def _outputs_claim(found: Explanation) -> str:
-    assert found.agreement
-    a, b, detail = found.baseline, found.candidate, found.agreement.detail
+def _outputs_claim(explanation: Explanation) -> str:
+    assert explanation.agreement
+    a, b, detail = explanation.baseline, explanation.candidate, explanation.agreement.detail
     return {
         "differ": f"The outputs of {b} differ from those of {a}: {detail}.",
         "match": f"The outputs of {b} match those of {a}, so no cause is named.",
         "unchecked": f"Outputs were not compared{f': {detail}' if detail else ''}.",
-    }[found.agreement.outputs]
+    }[explanation.agreement.outputs]
 
 
-def _claim(found: Explanation, summary: Summary, compared: Comparison | None) -> tuple[str, str]:
+def _claim(
+    explanation: Explanation, summary: Summary, compared: Comparison | None
+) -> tuple[str, str]:
     """Returns the first sentence, and the figures that follow the sentence."""
-    metric, gap = METRICS[found.metric], found.gap
-    if found.agreement:
-        return _outputs_claim(found), ""
+    metric, gap = METRICS[explanation.metric], explanation.gap
+    if explanation.agreement:
+        return _outputs_claim(explanation), ""
     if not gap.ratio:
-        return f"{found.candidate} could not be compared with {found.baseline}.", ""
+        return f"{explanation.candidate} could not be compared with {explanation.baseline}.", ""
     figures = overview.baseline_and_candidate_figures(summary, compared) if compared else ""
-    if not _has_gap(found):
+    if not _has_gap(explanation):
         if not compared:
-            return f"{found.candidate} against {found.baseline} is {gap.verdict}.", ""
+            return f"{explanation.candidate} against {explanation.baseline} is {gap.verdict}.", ""
         return verdicts.verdict_sentence(compared, summary.tolerance, False, figures), ""
     verb = "takes" if metric.is_warm_time else "has"
     size = words.format_ratio(gap.ratio)
-    claim = f"{found.candidate} {verb} {size} the {metric.title} of {found.baseline}"
+    claim = f"{explanation.candidate} {verb} {size} the {metric.title} of {explanation.baseline}"
     claim += phases.phase_suffix(compared) if compared else ""
     if compared and figures and metric.block_value and not compared.phases:
         figures += " a frame" if compared.parts else " an inference"
     return "  ".join(filter(None, [claim, words.interval(gap.low, gap.high)])), figures
 
 
-def _has_gap(found: Explanation) -> bool:
-    if found.agreement:
-        return found.agreement.outputs == "differ"
-    return found.gap.verdict in ("slower", "faster")
+def _has_gap(explanation: Explanation) -> bool:
+    if explanation.agreement:
+        return explanation.agreement.outputs == "differ"
+    return explanation.gap.verdict in ("slower", "faster")
 
 
-def _setting(leaf: str) -> str:
-    kind, _, name = leaf.partition(".")
+def _setting_phrase(key: str) -> str:
+    kind, _, name = key.partition(".")
     nouns = {"env": "variable", "packages": "package"}
-    if leaf == PROGRAM_FILES:
+    if key == PROGRAM_FILES:
         return "the program's differing files"
-    return f"the {nouns[kind]} {name}" if name and kind in nouns else f"the setting {leaf}"
+    return f"the {nouns[kind]} {name}" if name and kind in nouns else f"the setting {key}"
 
 
-def _conclusion(found: Explanation) -> str:
+def _conclusion(explanation: Explanation) -> str:
     """The cause in a sentence, for a page's headline. In a terminal the Cause line has it."""
-    causes = [" together with ".join(map(_setting, cause.settings)) for cause in found.causes]
+    causes = [
+        " together with ".join(map(_setting_phrase, cause.settings)) for cause in explanation.causes
+    ]
     named = f"The cause{'s are' if len(causes) > 1 else ' is'} {', and '.join(causes)}."
     return named if causes else ""
 
 
-def _causes(found: Explanation) -> Iterator[str]:
-    for cause in found.causes:
+def _causes(explanation: Explanation) -> Iterator[str]:
+    for cause in explanation.causes:
         text = ", together with ".join(cause.origins or cause.settings)
         if cause.removed and cause.removed.ratio:
             pronoun, title = (
                 "them" if len(cause.settings) > 1 else "it",
-                METRICS[found.metric].title,
+                METRICS[explanation.metric].title,
             )
             effect = f"{ratio_words(cause.removed)} its {title} with {pronoun}"
-            text += f". Without {pronoun}, {found.candidate} has {effect}"
+            text += f". Without {pronoun}, {explanation.candidate} has {effect}"
         yield text
-    if found.leaves_a_gap:
+    if explanation.leaves_a_gap:
         left = words.format_ratio(
-            found.unexplained or 1, found.unexplained_low, found.unexplained_high
+            explanation.unexplained or 1, explanation.unexplained_low, explanation.unexplained_high
         )
         yield f"That leaves {left} unexplained."
-    if not found.causes:
+    if not explanation.causes:
         yield "None was confirmed."
 
 
-def _fixes(found: Explanation) -> Iterator[ReportLine]:
-    is_reversed = found.gap.verdict == "faster" and not found.agreement
-    worse = words.direction(found.metric, "slower")
-    whose = f"For {found.baseline}, which is the {worse}: " if is_reversed else ""
-    for cause in found.causes:
+def _fixes(explanation: Explanation) -> Iterator[ReportLine]:
+    is_reversed = explanation.gap.verdict == "faster" and not explanation.agreement
+    worse = words.direction(explanation.metric, "slower")
+    whose = f"For {explanation.baseline}, which is the {worse}: " if is_reversed else ""
+    for cause in explanation.causes:
         codes = [*cause.fix_code, *[None] * len(cause.fixes)]
         for position, (fix, code) in enumerate(zip(cause.fixes, codes, strict=False)):
             # Settings that act only together are healed by undoing any one of them.
@@ -127,184 +131,211 @@ def _fixes(found: Explanation) -> Iterator[ReportLine]:
             yield ReportLine((lead + text).strip(), code=code or "")
 
 
-def _listed(tested: TestedSettings, differences: list[Difference]) -> str:
-    changes = {item.key: item for item in differences}
+def _tested_settings_line(tested: TestedSettings, differences: list[Difference]) -> str:
+    changes = {difference.key: difference for difference in differences}
 
-    def name(leaf: str) -> str:
-        if leaf == PROGRAM_FILES:
+    def name(key: str) -> str:
+        if key == PROGRAM_FILES:
             return "the program's differing files"
-        if SETTINGS.has_trait(leaf, SettingTrait.LOCATION):
-            is_image = SETTINGS.has_trait(leaf, SettingTrait.NEEDS_CONTAINER) or leaf == "launcher"
-            return "the image" if is_image else leaf
-        if top_level_setting(leaf) == "packages" and (own := changes.get(leaf)):
-            return f"{leaf.partition('.')[2]} {own.baseline} → {own.candidate}"
-        return leaf.removeprefix("env.")
+        if SETTINGS.has_trait(key, SettingTrait.LOCATION):
+            is_image = SETTINGS.has_trait(key, SettingTrait.NEEDS_CONTAINER) or key == "launcher"
+            return "the image" if is_image else key
+        if top_level_setting(key) == "packages" and (change := changes.get(key)):
+            return f"{key.partition('.')[2]} {change.baseline} → {change.candidate}"
+        return key.removeprefix("env.")
 
     settings = tested.settings
-    more = f" and {len(settings) - _NAMED} more" if len(settings) > _NAMED else ""
+    more = f" and {len(settings) - _MAX_SETTINGS} more" if len(settings) > _MAX_SETTINGS else ""
     reason = f": {tested.reason}" if tested.reason else ""
     together = f". Together: {ratio_words(tested)}" if tested.low else ""
-    return ", ".join(map(name, settings[:_NAMED])) + more + reason + together
+    return ", ".join(map(name, settings[:_MAX_SETTINGS])) + more + reason + together
 
 
-def _suspect_rows(found: Explanation, differences: list[Difference]) -> list[list[str]]:
+def _suspect_rows(explanation: Explanation, differences: list[Difference]) -> list[list[str]]:
     """In the order of the differences, which has the likely ones first."""
-    ranks = {item.key: rank for rank, item in enumerate(differences)}
+    ranks = {difference.key: rank for rank, difference in enumerate(differences)}
     return [
         [
-            ", ".join(item.settings),
+            ", ".join(suspect.settings),
             *difference_text.changed_words(
-                Difference(key="", baseline=item.baseline, candidate=item.candidate)
+                Difference(key="", baseline=suspect.baseline, candidate=suspect.candidate)
             ),
-            item.reason,
+            suspect.reason,
         ]
-        for item in sorted(found.suspects, key=lambda own: ranks.get(own.settings[0], len(ranks)))
+        for suspect in sorted(
+            explanation.suspects, key=lambda suspect: ranks.get(suspect.settings[0], len(ranks))
+        )
     ]
 
 
-def _untested(found: Explanation, differences: list[Difference]) -> list[ReportSection]:
+def _untested(explanation: Explanation, differences: list[Difference]) -> list[ReportSection]:
     """Only where no setting accounts for the gap."""
-    named = [leaf for cause in found.causes for leaf in cause.settings]
-    if named and not any(SETTINGS.has_trait(leaf, SettingTrait.LOCATION) for leaf in named):
+    named = [key for cause in explanation.causes for key in cause.settings]
+    if named and not any(SETTINGS.has_trait(key, SettingTrait.LOCATION) for key in named):
         return []
     lines = [
         ReportLine(
-            f"{name}: {shorten_middle(old, _LONGEST_VALUE)} → "
-            f"{shorten_middle(new, _LONGEST_VALUE)} ({reason})"
+            f"{name}: {shorten_middle(old, _MAX_VALUE_LENGTH)} → "
+            f"{shorten_middle(new, _MAX_VALUE_LENGTH)} ({reason})"
         )
-        for name, old, new, reason in _suspect_rows(found, differences)[:_SUSPECTS]
+        for name, old, new, reason in _suspect_rows(explanation, differences)[:_MAX_SUSPECTS]
     ]
-    return [ReportSection("Untested", lines, len(found.suspects) - len(lines))] if lines else []
+    return (
+        [ReportSection("Untested", lines, len(explanation.suspects) - len(lines))] if lines else []
+    )
 
 
-def _chosen_by_the_program(differences: list[Difference]) -> list[str]:
+def _program_differences(differences: list[Difference]) -> list[str]:
     """A variable often acts through these. Where no cause is named, they are listed as untested."""
     return [
-        f"the two sides ran a different {item.key.removeprefix('program.files.')}"
-        if fingerprint_keys.is_program_file_key(item.key)
-        else f"the program's {item.key.partition('.')[2]}: {item.baseline} → {item.candidate}"
-        for item in differences
-        if fingerprint_keys.is_program_key(item.key)
-    ][:_SUSPECTS]
+        f"the two sides ran a different {difference.key.removeprefix('program.files.')}"
+        if fingerprint_keys.is_program_file_key(difference.key)
+        else f"the program's {difference.key.partition('.')[2]}: {difference.baseline} → {difference.candidate}"
+        for difference in differences
+        if fingerprint_keys.is_program_key(difference.key)
+    ][:_MAX_SUSPECTS]
 
 
-def _cleared(found: Explanation, compared: Comparison | None) -> list[ReportSection]:
+def _cleared(explanation: Explanation, compared: Comparison | None) -> list[ReportSection]:
     differences = compared.differences if compared else []
-    return optional_section("Cleared", [_listed(own, differences) for own in found.cleared])
+    return optional_section(
+        "Cleared", [_tested_settings_line(tested, differences) for tested in explanation.cleared]
+    )
 
 
-def _points(found: Explanation, compared: Comparison | None) -> list[ReportSection]:
+def _cause_sections(explanation: Explanation, compared: Comparison | None) -> list[ReportSection]:
     differences = compared.differences if compared else []
-    untested, fixes = _untested(found, differences), list(_fixes(found))
-    timed = None if found.agreement else compared
+    untested, fixes = _untested(explanation, differences), list(_fixes(explanation))
+    timed = None if explanation.agreement else compared
     how = (
         words.mechanism_lines(timed, advises=not fixes)
         if timed
-        else [own.text for own in found.mechanisms]
+        else [mechanism.text for mechanism in explanation.mechanisms]
     )
-    first_node = divergence(found.first_divergence, found.no_divergence)
+    first_node = divergence(explanation.first_divergence, explanation.no_divergence)
     return [
         *optional_section(
             SectionLabel.WHERE, gap_breakdown.breakdown_lines(timed) if timed else first_node
         ),
-        *optional_section(SectionLabel.CAUSE, _causes(found)),
+        *optional_section(SectionLabel.CAUSE, _causes(explanation)),
         *optional_section(SectionLabel.HOW, how),
         *optional_section(
-            "Also", _chosen_by_the_program(differences) if found.causes and not untested else []
+            "Also", _program_differences(differences) if explanation.causes and not untested else []
         ),
         *optional_section(SectionLabel.FIX, fixes),
         *optional_section(
             SectionLabel.OUTPUTS,
-            changed_outputs.interpretation(found.agreement) if found.agreement else [],
+            changed_outputs.interpretation(explanation.agreement) if explanation.agreement else [],
         ),
-        *optional_section(SectionLabel.SECURITY, [cause.warning for cause in found.causes]),
-        *_cleared(found, compared),
-        *optional_section("Open", [_listed(own, differences) for own in found.unresolved]),
+        *optional_section(SectionLabel.SECURITY, [cause.warning for cause in explanation.causes]),
+        *_cleared(explanation, compared),
+        *optional_section(
+            "Open",
+            [_tested_settings_line(tested, differences) for tested in explanation.unresolved],
+        ),
         *untested,
     ]
 
 
-def _tables(found: Explanation, compared: Comparison | None) -> list[ReportTable]:
-    groups = {"cause": found.causes, "open": found.unresolved, "cleared": found.cleared}
+def _tables(explanation: Explanation, compared: Comparison | None) -> list[ReportTable]:
+    groups = {
+        "cause": explanation.causes,
+        "open": explanation.unresolved,
+        "cleared": explanation.cleared,
+    }
     rows = [
         [
             ", ".join(tested.settings),
-            standing,
+            result,
             f"outputs {tested.outputs}" if tested.outputs else ratio_words(tested),
             ratio_words(tested.removed),
         ]
-        for standing, group in groups.items()
+        for result, group in groups.items()
         for tested in group
     ]
-    headers = ["settings", "result", f"added to {found.baseline}", f"taken from {found.candidate}"]
-    if len(found.baseline + found.candidate) > MAX_NAME_LENGTH:
+    headers = [
+        "settings",
+        "result",
+        f"added to {explanation.baseline}",
+        f"taken from {explanation.candidate}",
+    ]
+    if len(explanation.baseline + explanation.candidate) > MAX_NAME_LENGTH:
         headers[2:] = "added to baseline", "taken from candidate"
-    suspects = _suspect_rows(found, compared.differences if compared else [])
-    sides = [found.baseline, found.candidate]
+    suspects = _suspect_rows(explanation, compared.differences if compared else [])
+    sides = [explanation.baseline, explanation.candidate]
     return [
         ReportTable("Experiments", headers, rows),
         ReportTable("Untested suspects", ["suspect", *sides, "why"], suspects, is_secondary=True),
     ]
 
 
-def _longer_experiments(found: Explanation, command: str) -> ReportLine:
-    budget = found.advice and found.advice.budget
+def _longer_experiments(explanation: Explanation, command: str) -> ReportLine:
+    budget = explanation.advice and explanation.advice.budget
     longer = f"{command} --budget {budget:g}s" if budget else command
     return ReportLine("To test the open settings for longer:", code=longer)
 
 
-def _advice(found: Explanation, compared: Comparison | None, command: str) -> Iterator[ReportLine]:
-    if found.interrupted:
-        resume = shlex.join(["--resume", "--out", found.folder])
+def _advice(
+    explanation: Explanation, compared: Comparison | None, command: str
+) -> Iterator[ReportLine]:
+    if explanation.interrupted:
+        resume = shlex.join(["--resume", "--out", explanation.folder])
         yield ReportLine(
             "It was interrupted. To go on, add this before the program's command:", code=resume
         )
-    if found.agreement:
+    if explanation.agreement:
         return
     # Where the heap decides, the sentences include this advice already.
-    is_said = compared and verdicts.depends_on_heap(compared)
-    if found.to_settle and not _has_gap(found) and not is_said:
-        yield ReportLine(found.to_settle)
-    if found.unresolved and (found.leaves_a_gap or not found.causes):
-        yield _longer_experiments(found, command)
+    is_already_given = compared and verdicts.depends_on_heap(compared)
+    if explanation.to_settle and not _has_gap(explanation) and not is_already_given:
+        yield ReportLine(explanation.to_settle)
+    if explanation.unresolved and (explanation.leaves_a_gap or not explanation.causes):
+        yield _longer_experiments(explanation, command)
     if compared and compared.outputs == "differ":
         yield ReportLine("Add --outputs to find out why the outputs differ.")
 
 
 def _next_steps(
-    found: Explanation, summary: Summary, timed: Comparison | None, command: str
+    explanation: Explanation, summary: Summary, timed: Comparison | None, command: str
 ) -> list[ReportLine]:
-    if timed and not _has_gap(found):
+    if timed and not _has_gap(explanation):
         return longer_run_advice(summary, timed, command)
-    if found.unresolved and (found.leaves_a_gap or not found.causes):
-        return [_longer_experiments(found, command)]
+    if explanation.unresolved and (explanation.leaves_a_gap or not explanation.causes):
+        return [_longer_experiments(explanation, command)]
     return []
 
 
-def sections(found: Explanation, context: ReportContext) -> FirstScreen:
+def sections(explanation: Explanation, context: ReportContext) -> FirstScreen:
     summary = context.summary
     # The author repeats the command from the working folder, any other reader from the run folder.
     command, in_folder = (
-        context.explain_command(spec, found.baseline, found.candidate)
-        for spec in (Path(found.folder, SPEC_FILE).as_posix(), SPEC_FILE)
+        context.explain_command(spec, explanation.baseline, explanation.candidate)
+        for spec in (Path(explanation.folder, SPEC_FILE).as_posix(), SPEC_FILE)
     )
-    pairs = {(item.baseline, item.candidate): item for item in summary.comparisons}
-    compared = pairs.get((found.baseline, found.candidate))
-    timed = None if found.agreement else compared
-    claim, figures = _claim(found, summary, compared)
+    pairs = {
+        (comparison.baseline, comparison.candidate): comparison
+        for comparison in summary.comparisons
+    }
+    compared = pairs.get((explanation.baseline, explanation.candidate))
+    timed = None if explanation.agreement else compared
+    claim, figures = _claim(explanation, summary, compared)
     sentences = [claim]
     sentences += (
         [*verdicts.inconclusive_range(timed), *verdicts.essential_caveats(timed)] if timed else []
     )
-    if not (found.agreement or _has_gap(found)):
-        bound = timed.largest_gap if timed and found.gap.verdict != "same" else None
-        if bound and bound <= _USEFUL_BOUND:
+    if not (explanation.agreement or _has_gap(explanation)):
+        bound = timed.largest_gap if timed and explanation.gap.verdict != "same" else None
+        if bound and bound <= _MAX_USEFUL_BOUND:
             sentences.append(f"A gap of more than {math.ceil(bound * 100)}% is ruled out.")
-        confirmed = "" if found.gap.verdict == "same" else "confirmed "
+        confirmed = "" if explanation.gap.verdict == "same" else "confirmed "
         sentences.append(f"There is no {confirmed}gap, so no cause is named.")
-    points = [
+    report_sections = [
         *phases.phase_sections(timed),
-        *(_points(found, compared) if _has_gap(found) else _cleared(found, compared)),
+        *(
+            _cause_sections(explanation, compared)
+            if _has_gap(explanation)
+            else _cleared(explanation, compared)
+        ),
         *optional_section(SectionLabel.SCOPE, [verdicts.scope(timed)] if timed else []),
         *optional_section(SectionLabel.CAUTION, words.cautions(timed) if timed else []),
     ]
@@ -312,11 +343,11 @@ def sections(found: Explanation, context: ReportContext) -> FirstScreen:
     changed, _ = changed_outputs.headline(words.most_urgent_first(summary.comparisons), False)
     return FirstScreen(
         sentences,
-        points,
-        _tables(found, compared),
-        author_advice=list(_advice(found, compared, command)),
-        next_steps=_next_steps(found, summary, timed, in_folder),
+        report_sections,
+        _tables(explanation, compared),
+        author_advice=list(_advice(explanation, compared, command)),
+        next_steps=_next_steps(explanation, summary, timed, in_folder),
         figures=figures,
-        conclusion=_conclusion(found),
-        warnings=[] if found.agreement else optional_section(SectionLabel.OUTPUTS, [changed]),
+        conclusion=_conclusion(explanation),
+        warnings=[] if explanation.agreement else optional_section(SectionLabel.OUTPUTS, [changed]),
     )

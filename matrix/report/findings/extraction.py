@@ -15,16 +15,16 @@ from matrix.report.findings.base import ReportContext
 from matrix.report.findings.phrases import gap_words
 from matrix.report.sections import FirstScreen, ReportLine, SectionLabel, optional_section
 
-_NAMED_NODES = 3
-_TO_RUN = "Each side checks its versions, and says what to install:"
+_MAX_NODES = 3
+_RUN_INTRODUCTION = "Each side checks its versions, and says what to install:"
 
 
-def _reproduction(found: Extraction) -> str:
+def _reproduction(extraction: Extraction) -> str:
     """Whether the reader can rely on the files."""
-    check = found.script_check
-    if not found.gap_remains:
+    check = extraction.script_check
+    if not extraction.gap_remains:
         return "The small model does not reproduce the finding, so it is not fit for a ticket."
-    if not found.script:
+    if not extraction.script:
         return "No script runs this engine, so the reproducer is `matrix replay` of its bundle."
     if not check:
         return "repro.py has not been run."
@@ -33,52 +33,61 @@ def _reproduction(found: Extraction) -> str:
     return f"repro.py does not reproduce it, so it is not fit for a ticket: {check.reason}."
 
 
-def _printed(found: Extraction) -> list[str]:
-    check = found.script_check
+def _printed(extraction: Extraction) -> list[str]:
+    check = extraction.script_check
     lines = {side: (check and getattr(check, side)) or "" for side in SCRIPT_ROLES}
     return [
         f"{side}: {line}"
         for side, text in lines.items()
-        for line in text.splitlines()[found.change == "outputs" :]
+        for line in text.splitlines()[extraction.change == "outputs" :]
         if not line.startswith(NEXT_SIDE_LINE)
     ]
 
 
-def _after_extraction(found: Extraction) -> ReportLine:
-    if found.is_reproducible:
-        return ReportLine("For a ticket:", code=shlex.join(["matrix", "bundle", found.folder]))
-    if found.random_weights and not found.gap_remains:
+def _after_extraction(extraction: Extraction) -> ReportLine:
+    if extraction.is_reproducible:
+        return ReportLine("For a ticket:", code=shlex.join(["matrix", "bundle", extraction.folder]))
+    if extraction.random_weights and not extraction.gap_remains:
         return ReportLine("It may need the real weights. Extract again without --random-weights.")
     return ReportLine(
         "Bundle the original run instead, with --with-model if the model may be shared."
     )
 
 
-def sections(found: Extraction, context: ReportContext) -> FirstScreen:
-    nodes = [f"{name} ({op})" for name, op in zip(found.nodes, found.operators, strict=True)]
-    what = ", ".join(nodes) if len(nodes) <= _NAMED_NODES else f"{len(nodes)} nodes"
-    kinds = [f"The nodes are {', '.join(dict.fromkeys(found.operators))}."] * (
-        len(nodes) > _NAMED_NODES
+def sections(extraction: Extraction, context: ReportContext) -> FirstScreen:
+    nodes = [
+        f"{name} ({op})" for name, op in zip(extraction.nodes, extraction.operators, strict=True)
+    ]
+    location = ", ".join(nodes) if len(nodes) <= _MAX_NODES else f"{len(nodes)} nodes"
+    kinds = [f"The nodes are {', '.join(dict.fromkeys(extraction.operators))}."] * (
+        len(nodes) > _MAX_NODES
     )
-    result = f"{found.candidate} has {gap_words(found.gap, found.metric)} of {found.baseline}"
-    standing = "remains" if found.gap_remains else "was not confirmed"
-    claim = f"The gap {standing} in {what} alone: {result}."
+    result = f"{extraction.candidate} has {gap_words(extraction.gap, extraction.metric)} of {extraction.baseline}"
+    outcome = "remains" if extraction.gap_remains else "was not confirmed"
+    claim = f"The gap {outcome} in {location} alone: {result}."
     compared = timed = context.summary.comparisons[:1]
-    if found.change == "outputs":
-        agrees = any(own.outputs == "match" for own in compared)
-        standing = "agrees with" if agrees else "could not be checked against"
-        standing = "still gives other outputs than" if found.gap_remains else standing
-        claim, timed = f"In {what} alone, {found.candidate} {standing} {found.baseline}.", []
-    first = found.first_divergence
-    values = "random" if found.random_weights else "real"
+    if extraction.change == "outputs":
+        agrees = any(comparison.outputs == "match" for comparison in compared)
+        outcome = "agrees with" if agrees else "could not be checked against"
+        outcome = "still gives other outputs than" if extraction.gap_remains else outcome
+        claim, timed = (
+            f"In {location} alone, {extraction.candidate} {outcome} {extraction.baseline}.",
+            [],
+        )
+    first = extraction.first_divergence
+    values = "random" if extraction.random_weights else "real"
     runs = "\n".join(f"python {SCRIPT_FILE} {side}" for side in SCRIPT_ROLES)
-    size = f" ({found.model_bytes / 1e3:,.1f} kB)" if found.model_bytes else ""
-    is_offered = found.script and found.gap_remains
-    is_offered = is_offered and (not found.script_check or found.script_check.reproduces)
-    points = [
+    size = f" ({extraction.model_bytes / 1e3:,.1f} kB)" if extraction.model_bytes else ""
+    is_offered = extraction.script and extraction.gap_remains
+    is_offered = is_offered and (not extraction.script_check or extraction.script_check.reproduces)
+    report_sections = [
         *optional_section(
             SectionLabel.OUTPUTS,
-            [changed_outputs.difference_detail(own) for own in compared if own.outputs == "differ"],
+            [
+                changed_outputs.difference_detail(comparison)
+                for comparison in compared
+                if comparison.outputs == "differ"
+            ],
         ),
         *optional_section(
             SectionLabel.WHERE,
@@ -86,9 +95,17 @@ def sections(found: Extraction, context: ReportContext) -> FirstScreen:
         ),
         *optional_section(
             SectionLabel.HOW,
-            [line for own in timed for line in words.mechanism_lines(own, advises=False)],
+            [
+                line
+                for comparison in timed
+                for line in words.mechanism_lines(comparison, advises=False)
+            ],
         ),
-        *(own for item in compared for own in difference_text.difference_sections(item)),
+        *(
+            section
+            for comparison in compared
+            for section in difference_text.difference_sections(comparison)
+        ),
         *optional_section(
             "Files",
             [
@@ -96,9 +113,11 @@ def sections(found: Extraction, context: ReportContext) -> FirstScreen:
                 f"{values}."
             ],
         ),
-        *optional_section("Run", [ReportLine(_TO_RUN, code=runs)] if is_offered else []),
-        *optional_section("Printed", _printed(found)),
+        *optional_section("Run", [ReportLine(_RUN_INTRODUCTION, code=runs)] if is_offered else []),
+        *optional_section("Printed", _printed(extraction)),
     ]
     return FirstScreen(
-        [claim, _reproduction(found)], points, author_advice=[_after_extraction(found)]
+        [claim, _reproduction(extraction)],
+        report_sections,
+        author_advice=[_after_extraction(extraction)],
     )

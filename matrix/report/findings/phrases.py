@@ -5,12 +5,12 @@ from matrix.metrics import METRICS
 from matrix.report import words
 
 
-def ratio_words(found: MeasuredRatio | None) -> str:
-    return words.format_ratio(found.ratio, found.low, found.high) if found and found.ratio else "-"
+def ratio_words(gap: MeasuredRatio | None) -> str:
+    return words.format_ratio(gap.ratio, gap.low, gap.high) if gap and gap.ratio else "-"
 
 
-def gap_words(found: MeasuredRatio, metric: str) -> str:
-    return f"{ratio_words(found)} the {METRICS[metric].title}"
+def gap_words(gap: MeasuredRatio, metric: str) -> str:
+    return f"{ratio_words(gap)} the {METRICS[metric].title}"
 
 
 def divergence(first_node: str | None, reason_for_none: str | None) -> list[str]:
