@@ -1,3 +1,5 @@
+"""Defines the commands `matrix build` and `matrix clean`."""
+
 import dataclasses
 from typing import Annotated
 
@@ -15,7 +17,7 @@ def build(
     ] = False,
     as_json: AsJson = False,
 ) -> int:
-    """Build every image and virtualenv ahead of time. Needs no GPU."""
+    """Build every image and virtualenv ahead of time. This needs no GPU."""
     from matrix.provision.build import build_all_environments
 
     with LiveProgress() as progress:
@@ -35,10 +37,12 @@ def clean(
     machine: Annotated[
         str | None, typer.Option(metavar="NAME", help="Clean another machine, named as in a spec.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list what would be removed.")
+    ] = False,
     as_json: AsJson = False,
 ) -> int:
-    """Remove the images, volumes and caches that matrix made. Run folders stay."""
+    """Remove the images, volumes and caches that matrix made. Run folders are kept."""
     from matrix.provision.building.cleanup import clean_machine
 
     with LiveProgress() as progress:

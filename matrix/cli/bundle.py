@@ -1,3 +1,5 @@
+"""Defines the command `matrix bundle`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,9 +15,12 @@ if TYPE_CHECKING:
 
 def bundle(
     path: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: RUN.zip]")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The zip file to write. [default: RUN.zip]")
+    ] = None,
     with_model: Annotated[
-        bool, typer.Option("--with-model", help="Add the model. That of `extract` always goes in.")
+        bool,
+        typer.Option("--with-model", help="Add the model. A model from `extract` is always added."),
     ] = False,
     with_inputs: Annotated[
         bool, typer.Option("--with-inputs", help="Add input files, and the output tensors.")
@@ -26,7 +31,7 @@ def bundle(
     force: ForceOption = False,
     as_json: AsJson = False,
 ) -> None:
-    """Pack a run into one zip, without names or credentials."""
+    """Pack a run into one zip file, without personal names or credentials."""
     from matrix.results.run_folder import RunFolder
     from matrix.share.bundle import bundle_text, make_bundle
 

@@ -1,3 +1,5 @@
+"""Defines the command `matrix capture`."""
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,20 +19,27 @@ def capture(
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="A file, builtin:NAME or hf:OWNER/REPO/FILE.")
     ],
-    out: Annotated[Path | None, _option("[default: MODEL-N.capture.json]", "FILE")] = None,
-    engine: Annotated[
-        str | None, _option("[default: the first that reads the model]", "NAME")
+    out: Annotated[
+        Path | None, _option("The file to write. [default: MODEL-N.capture.json]", "FILE")
     ] = None,
-    device: Annotated[str, _option("cpu, cuda and so on.", "NAME")] = "cpu",
-    threads: Annotated[str | None, _option("[default: the runtime's]", "N")] = None,
-    inputs: Annotated[str | None, _option("A shape, file or folder.", "SOURCE")] = None,
+    engine: Annotated[
+        str | None, _option("The runtime. [default: the first that reads the model]", "NAME")
+    ] = None,
+    device: Annotated[str, _option("The device, such as cpu or cuda.", "NAME")] = "cpu",
+    threads: Annotated[
+        str | None, _option("The thread count. [default: the runtime's]", "N")
+    ] = None,
+    inputs: Annotated[str | None, _option("The inputs: a shape, file or folder.", "SOURCE")] = None,
     option: Annotated[list[str] | None, _option("An option of the engine.", "NAME=VALUE")] = None,
     interpreter: Annotated[
-        str | None, _option("[default: the one running matrix]", "PYTHON")
+        str | None,
+        _option("The Python to measure. [default: the Python that runs matrix]", "PYTHON"),
     ] = None,
-    launches: Annotated[int, typer.Option(min=4, max=100, help="Fresh processes.")] = 8,
+    launches: Annotated[
+        int, typer.Option(min=4, max=100, help="The number of fresh processes to time.")
+    ] = 8,
     script: Annotated[
-        Path | None, _option("Measure nothing: write a script that does, without matrix.", "FILE")
+        Path | None, _option("Only write a script that measures without matrix.", "FILE")
     ] = None,
     without_model: Annotated[
         bool, typer.Option("--without-model", help="Leave the model out of the script.")
@@ -38,11 +47,14 @@ def capture(
     force: ForceOption = False,
     as_json: AsJson = False,
 ) -> None:
-    """Measure this Python into one file, or export a script."""
+    """Measure a model in this Python and save the result, or export a script."""
     from matrix.share import capture as captures
 
     if (script and (out or interpreter)) or (without_model and not script):
-        raise MatrixError("--without-model needs --script; --out and --interpreter exclude it.")
+        raise MatrixError(
+            "--without-model needs --script, and --script cannot be used with --out or "
+            "--interpreter."
+        )
     flags = {"model": model, "engine": engine, "device": device, "threads": threads}
     environment = captures.environment_from_flags(
         {**flags, "inputs": inputs, "interpreter": interpreter}, option or []

@@ -1,4 +1,4 @@
-"""Results go to standard output, and progress to standard error."""
+"""Prints results to standard output, and progress to standard error."""
 
 import contextlib
 import errno
@@ -25,24 +25,25 @@ _HIGHLIGHTED = re.compile(
     r"[\d.,]+× (slower|faster|higher|lower)|(?<= )(DIFFER)$|\b(failed|inconclusive|skipped)\b", re.M
 )
 _LOG_INTERVAL_SECONDS = 10
-# Windows says EINVAL.
+# Windows reports a closed pipe as EINVAL.
 _CLOSED_STREAM_ERRORS = (errno.EPIPE, errno.EIO, errno.EINVAL)
 
 
 @contextlib.contextmanager
 def _ignore_closed_stream(stream: TextIO) -> Iterator[None]:
-    """A terminal that was closed, or a `head` that has its lines, changes no run or exit code."""
+    """Ignores a closed terminal or pipe, as after `head`, so the run and exit code are unchanged."""
     try:
         yield
     except OSError as error:
         if error.errno not in _CLOSED_STREAM_ERRORS:
             raise
-        # What is still buffered would fail again at exit.
+        # Flushing the buffered text would fail again at exit.
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def print_result(text: str) -> None:
+    """Prints text to standard output, with verdicts in colour."""
     if not os.environ.get("NO_COLOR"):
         text = _HIGHLIGHTED.sub(lambda m: typer.style(m[0], fg=_COLOURS[m[m.lastindex or 0]]), text)
     with _ignore_closed_stream(sys.stdout):
@@ -68,7 +69,10 @@ def print_note(text: str) -> None:
 
 
 class LiveProgress(Progress):
-    """Redraws only when told something: a spinner's thread would compete with the workers."""
+    """Shows progress on standard error.
+
+    The line is redrawn only on an update, because a spinner's thread would compete with workers.
+    """
 
     def __init__(self) -> None:
         self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"

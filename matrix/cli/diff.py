@@ -1,3 +1,5 @@
+"""Defines the command `matrix diff`."""
+
 from typing import Annotated
 
 import typer
@@ -32,10 +34,19 @@ def _parse_overrides(metric: str | None, tolerance: str | None) -> tuple[str | N
 
 def diff(
     first: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {_SOURCE_HELP}")],
-    second: Annotated[str, typer.Argument(metavar="B", help="The candidate, likewise.")],
-    workload: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one.")] = None,
-    metric: Annotated[str | None, typer.Option(metavar="NAME", help="[default: A's]")] = None,
-    tolerance: Annotated[str | None, typer.Option(metavar="N%", help="[default: A's]")] = None,
+    second: Annotated[
+        str, typer.Argument(metavar="B", help="The candidate, in any form that A accepts.")
+    ],
+    workload: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Compare only this workload.")
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The metric to compare. [default: A's]")
+    ] = None,
+    tolerance: Annotated[
+        str | None,
+        typer.Option(metavar="N%", help="The largest gap that counts as the same. [default: A's]"),
+    ] = None,
     kind: FormatOption = None,
     out: OutFile = None,
     force: ForceOption = False,

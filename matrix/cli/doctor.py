@@ -1,3 +1,5 @@
+"""Defines the command `matrix doctor`."""
+
 import dataclasses
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Help for editors and shells."""
+"""Defines the commands `matrix schema` and `matrix completion`, for editors and shells."""
 
 import json
 from typing import Annotated, Literal

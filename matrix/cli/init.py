@@ -1,3 +1,5 @@
+"""Defines the command `matrix init`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +26,9 @@ def init(
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option("--model", metavar="MODEL", help="With anything but a model or a script."),
+        typer.Option(
+            "--model", metavar="MODEL", help="The model to run, if FROM is not a model or a script."
+        ),
     ] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The spec to write.")] = Path(
         "matrix.yaml"
@@ -32,7 +36,7 @@ def init(
     force: ForceOption = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write a starting spec."""
+    """Write a spec to start from."""
     from matrix.spec.deployments.run_command import has_docker_run
     from matrix.spec.file_names import require_utf8
     from matrix.workload.model_spec import render_model_spec

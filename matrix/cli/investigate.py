@@ -1,3 +1,5 @@
+"""Defines the commands `matrix explain`, `matrix bisect` and `matrix extract`."""
+
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,19 +17,26 @@ if TYPE_CHECKING:
 
 WorkloadOption = Annotated[
     str | None,
-    typer.Option("--workload", metavar="NAME", help="One of `models`. [default: the first]"),
+    typer.Option(
+        "--workload", metavar="NAME", help="The entry of `models` to use. [default: the first]"
+    ),
 ]
 ResumeOption = Annotated[
-    bool, typer.Option("--resume", help="Go on with the last one of this spec, or with --out.")
+    bool,
+    typer.Option("--resume", help="Continue the last search of this spec, or the search in --out."),
 ]
 OutputsOption = Annotated[
-    bool, typer.Option("--outputs", help="Follow changed outputs, not speed.")
+    bool, typer.Option("--outputs", help="Investigate changed outputs instead of speed.")
 ]
 
 
 @contextlib.contextmanager
 def investigation_progress(as_json: bool) -> Iterator[LiveProgress]:
-    """Stopped before it has a finding, it ends with a report on the gap as far as it got."""
+    """Shows an investigation's progress.
+
+    If the investigation is interrupted before it has a finding, prints a report on the measurements
+    so far and exits.
+    """
     from matrix.investigate.experimenter import InvestigationInterrupted
     from matrix.report.files import report_run
 
@@ -37,7 +46,7 @@ def investigation_progress(as_json: bool) -> Iterator[LiveProgress]:
     except InvestigationInterrupted as stop:
         if not (run := stop.latest_run()):
             raise
-        text = f"{report_run(run)[1]}\nIt was interrupted before it had a finding."
+        text = f"{report_run(run)[1]}\nThe search was interrupted before it had a finding."
         raise typer.Exit(print_finding(stop.result, text, as_json)) from stop
     interrupts.begin_reporting()
 
@@ -52,8 +61,8 @@ def _report(result: "InvestigationResult", as_json: bool) -> int:
 
 def explain(
     path: SpecPath,
-    a: Annotated[str, typer.Argument(metavar="A", help="The environment to start from.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="The one whose gap is to be explained.")],
+    a: Annotated[str, typer.Argument(metavar="A", help="The baseline environment.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The environment to compare with A.")],
     outputs: OutputsOption = False,
     budget: BudgetOption = None,
     resume: ResumeOption = False,
@@ -81,14 +90,20 @@ def bisect(
     path: SpecPath,
     package: Annotated[str, typer.Argument(metavar="PACKAGE", help="A runtime, or any package.")],
     good: Annotated[str, typer.Argument(metavar="GOOD", help="A release without the change.")],
-    bad: Annotated[str, typer.Argument(metavar="BAD", help="A release with it, or `latest`.")],
+    bad: Annotated[
+        str, typer.Argument(metavar="BAD", help="A release with the change, or `latest`.")
+    ],
     environment: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Where to install them. [default: the baseline]"),
+        typer.Option(
+            metavar="NAME",
+            help="The environment to install the releases in. [default: the baseline]",
+        ),
     ] = None,
     outputs: OutputsOption = False,
     budget: Annotated[
-        str | None, typer.Option(metavar="TIME", help="For the whole search. [default: none]")
+        str | None,
+        typer.Option(metavar="TIME", help="The time limit for the whole search. [default: none]"),
     ] = None,
     resume: ResumeOption = False,
     workload: WorkloadOption = None,
@@ -99,7 +114,7 @@ def bisect(
     from matrix.investigate.bisect import bisect_spec
 
     spec = read_spec(path, budget)
-    # A spec's budget is meant for one run, and this is many.
+    # A spec's budget is meant for one run, but a bisection makes many runs.
     spec = spec if budget else spec.with_budget(None)
     with investigation_progress(as_json) as progress:
         bisection = bisect_spec(
@@ -109,32 +124,42 @@ def bisect(
 
 
 def extract(
-    folder: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder of your own.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="RUN", help="The folder of a run that you made.")
+    ],
     candidate: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whose gap. [default: the largest]")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The environment to reproduce. [default: the largest gap]"
+        ),
     ] = None,
     random_weights: Annotated[
         bool,
-        typer.Option("--random-weights", help="Replace weights and inputs, for a private model."),
+        typer.Option(
+            "--random-weights", help="Use random weights and inputs, for a private model."
+        ),
     ] = False,
     outputs: Annotated[
-        bool, typer.Option("--outputs", help="Follow only changed outputs. They come first anyway.")
+        bool,
+        typer.Option(
+            "--outputs", help="Reproduce only changed outputs. They come first by default."
+        ),
     ] = False,
     speed: Annotated[
-        bool, typer.Option("--speed", help="Follow the gap in speed, even if outputs differ.")
+        bool, typer.Option("--speed", help="Reproduce the gap in speed, even if outputs differ.")
     ] = False,
     resume: ResumeOption = False,
     workload: WorkloadOption = None,
     out: OutFolder = None,
     as_json: AsJson = False,
 ) -> int:
-    """Cut the layers that carry a gap into a small model, with a script for maintainers."""
+    """Extract the layers that cause a gap into a small model, with a script for maintainers."""
     from matrix.investigate.extract import ExtractTarget, extract_run
     from matrix.report.findings.kinds import stored_investigation
     from matrix.results.run_folder import RunFolder
 
     if outputs and speed:
-        raise MatrixError("extract follows either --outputs or --speed. Keep one.")
+        raise MatrixError("extract takes either --outputs or --speed. Remove one of the two.")
     target: ExtractTarget | None = "outputs" if outputs else "speed" if speed else None
     with investigation_progress(as_json) as progress:
         run = RunFolder.open(folder)

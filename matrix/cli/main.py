@@ -1,4 +1,7 @@
-"""The command line. Commands import what they need late, so that --help is quick."""
+"""Registers the commands, and turns errors into messages and exit codes.
+
+Commands import their dependencies only when they run, so that --help is quick.
+"""
 
 import errno
 import functools
@@ -34,12 +37,12 @@ from matrix.errors import ExitCode, Interrupted, MatrixError
 OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
-    help="Says whether a model or a program is slower in another environment, where and why.",
+    help="Measure whether a model or a program is slower in another environment, where and why.",
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-# In the order that --help lists them.
+# --help lists the commands in this order.
 _COMMANDS: tuple[Callable[..., object], ...] = (
     *(why.why, init.init, plan.plan, build.build, run.run, run.merge),
     *(investigate.explain, investigate.bisect, investigate.extract, doctor.doctor, build.clean),
@@ -54,12 +57,15 @@ _RESUMABLE_COMMANDS = {
 def _interruption_message() -> str:
     for folder in interrupts.results_folders:
         if any(folder.rglob("samples.jsonl")):
-            return f"interrupted before its report was written. What was measured is in {folder}."
+            return f"interrupted before the report was written. The measurements are in {folder}."
     return "interrupted before there was anything to report."
 
 
 def _report_interruption(command: Callable[..., object]) -> Callable[..., object]:
-    """Typer would end in silence. A command that has measured something reports it instead."""
+    """Wraps a command so that an interrupt gives a message, where Typer would exit silently.
+
+    A command that has measured something handles the interrupt itself, and prints a report.
+    """
 
     @functools.wraps(command)
     def guarded(**arguments: object) -> object:
@@ -69,7 +75,7 @@ def _report_interruption(command: Callable[..., object]) -> Callable[..., object
         except (Interrupted, OSError, typer.Exit):
             raise
         except (KeyboardInterrupt, Exception) as error:
-            # A library that is stopped while it is imported raises an error of its own.
+            # A library that is interrupted during its import may raise a different exception.
             if isinstance(error, KeyboardInterrupt) or interrupts.is_stop_requested():
                 raise Interrupted(_interruption_message()) from error
             raise
@@ -106,7 +112,7 @@ def _options(
 def _fail(message: str, code: ExitCode) -> NoReturn:
     message = secrets.redact(message)
     print_note(f"error: {message}")
-    # What follows -- is the user's program's.
+    # The arguments after -- belong to the user's program.
     if "--json" in itertools.takewhile("--".__ne__, sys.argv):
         print_json({"error": message})
     sys.exit(code)
@@ -121,7 +127,10 @@ def _os_error_message(error: OSError) -> str:
 
 
 def _invalid_name_error(error: Exception) -> MatrixError | None:
-    """A name that is not UTF-8 fails wherever it is first written, which may be in a library."""
+    """Returns a clear error if `error` was caused by a name that is not valid UTF-8.
+
+    Such a name fails wherever it is first written, which may be in a library.
+    """
     from matrix.spec.file_names import escape_invalid_utf8, not_utf8_error
 
     if "surrogates not allowed" not in str(error):
@@ -133,7 +142,7 @@ def _invalid_name_error(error: Exception) -> MatrixError | None:
 
 
 def main() -> None:
-    # Results are many small objects with no cycles: collecting often would double their cost.
+    # Results are many small objects without cycles. Frequent garbage collection doubles their cost.
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     interrupts.install_stop_handlers()
     for stream in (sys.stdout, sys.stderr):
@@ -153,7 +162,7 @@ def main() -> None:
         if refusal := _invalid_name_error(error):
             _fail(str(refusal), refusal.exit_code)
         print_note(secrets.redact(traceback.format_exc()))
-        _fail(f"this is a fault in matrix itself, please report it: {error!r}", ExitCode.INTERNAL)
-    # Spares the last collection, a tenth of a second spent on memory that is about to go.
+        _fail(f"this is a bug in matrix itself, please report it: {error!r}", ExitCode.INTERNAL)
+    # Skips the garbage collection at exit, which takes a tenth of a second and has no use.
     gc.freeze()
     sys.exit(code or ExitCode.DONE)

@@ -1,4 +1,4 @@
-"""Arguments and options that several commands share."""
+"""Defines the arguments and options that several commands share, and loads the spec."""
 
 import os
 from pathlib import Path
@@ -17,18 +17,22 @@ SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="The YAML spec.")
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 OutFolder = Annotated[
     Path | None,
-    typer.Option("--out", metavar="DIR", help="Where results go. [default: runs/NAME-N]"),
+    typer.Option("--out", metavar="DIR", help="The folder for the results. [default: runs/NAME-N]"),
 ]
 
 
 BudgetOption = Annotated[
     str | None,
-    typer.Option("--budget", metavar="TIME", help="In place of the spec's, such as 90s."),
+    typer.Option(
+        "--budget",
+        metavar="TIME",
+        help="The time limit, such as 90s. Overrides the spec's `budget`.",
+    ),
 ]
 
 
 def default_launcher_with_note(machine: str | None = None) -> str:
-    """The default launcher. It says so if that falls back to virtualenvs."""
+    """Returns the default launcher, and prints a note if matrix falls back to virtualenvs."""
     from matrix.machine.lookup import default_launcher
     from matrix.spec.launchers import launcher_named
 
@@ -40,6 +44,7 @@ def default_launcher_with_note(machine: str | None = None) -> str:
 
 
 def with_budget(spec: "Spec", budget: str | None) -> "Spec":
+    """Returns the spec with the value of --budget applied, if the option was given."""
     from matrix.spec.values import parse_duration
 
     try:
@@ -49,6 +54,7 @@ def with_budget(spec: "Spec", budget: str | None) -> "Spec":
 
 
 def read_spec(path: Path, budget: str | None = None, in_containers: bool = False) -> "Spec":
+    """Loads a spec. With `in_containers`, Docker is the default launcher even if it is missing."""
     from matrix.spec.launchers import DOCKER_LAUNCHER
     from matrix.spec.load import load_spec
 

@@ -1,4 +1,4 @@
-"""Where a report goes, and in which format."""
+"""Decides where a report is written, and in which format."""
 
 import contextlib
 import os
@@ -18,27 +18,38 @@ if TYPE_CHECKING:
 FormatOption = Annotated[
     Literal["text", "html", "md", "csv", "layers-csv", "junit", "github", "json"] | None,
     typer.Option(
-        "--format", case_sensitive=False, help="[default: by the suffix of --out, else text]"
+        "--format",
+        case_sensitive=False,
+        help="The report format. [default: from the suffix of --out, otherwise text]",
     ),
 ]
 OutFile = Annotated[
-    Path | None, typer.Option("--out", metavar="FILE", help="Write it here instead of printing it.")
+    Path | None,
+    typer.Option(
+        "--out", metavar="FILE", help="Write the report to this file instead of printing it."
+    ),
 ]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
 AllOption = Annotated[
-    bool, typer.Option("--all", help="Print every result and table, not one screen.")
+    bool, typer.Option("--all", help="Print every result and table instead of one screen.")
 ]
 CheckOption = Annotated[
-    bool, typer.Option("--check", help="Exit 1 if slower or outputs differ, 4 if undecided.")
+    bool,
+    typer.Option(
+        "--check", help="Exit 1 if a candidate is slower or its outputs differ, 4 if undecided."
+    ),
 ]
 _FORMAT_BY_SUFFIX = {".html": "html", ".md": "md", ".csv": "csv", ".xml": "junit", ".json": "json"}
 
 
 def require_can_write(path: Path, force: bool) -> None:
+    """Raises an error unless `path` is writable, and either is new or `force` is true."""
     if path.is_dir():
         raise MatrixError(f"{path} is a folder. Name a file.")
     if path.exists() and not force:
-        raise MatrixError(f"{path} exists, and nothing is overwritten. Rename it, or add --force.")
+        raise MatrixError(
+            f"{path} exists, and nothing is overwritten. Use another name, or add --force."
+        )
     from matrix.machine.writable import require_writable
 
     require_writable(path)
@@ -50,7 +61,10 @@ def write_file(path: Path, text: str) -> None:
 
 
 class ReportDestination:
-    """Made before the work starts, so that a bad choice is refused at once."""
+    """The file or stream that gets a report, and the report's format.
+
+    Create this before the work starts, so that invalid options are rejected at once.
+    """
 
     def __init__(
         self, format_name: str | None, out: Path | None, force: bool, as_json: bool
@@ -70,10 +84,11 @@ class ReportDestination:
             raise MatrixError("GITHUB_STEP_SUMMARY is not set. Outside GitHub, use --format md.")
         elif as_json and format_name not in (None, "json", "github"):
             raise MatrixError(
-                f"--json and --format {format_name} both print. Add --out, or drop one."
+                f"--json and --format {format_name} both print. Add --out, or remove one of "
+                "the two."
             )
         elif format_name == "html" and sys.stdout.isatty():
-            raise MatrixError("HTML is not for a terminal. Add --out report.html.")
+            raise MatrixError("HTML cannot be shown in a terminal. Add --out report.html.")
 
     def write(self, summary: "Summary", run: "RunFolder | None", everything: bool = False) -> None:
         from matrix.report.formats import make_renderer

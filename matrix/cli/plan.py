@@ -1,3 +1,5 @@
+"""Defines the command `matrix plan`."""
+
 import dataclasses
 from pathlib import Path
 from typing import Annotated
@@ -19,7 +21,7 @@ def plan(
     from matrix.provision.overview import make_plan_overview
     from matrix.report.plan_text import overview_text
 
-    # Dockerfiles are what was asked for, whether or not a daemon is here to build them.
+    # With --dockerfiles, plan for containers even if this machine has no Docker daemon.
     overview = make_plan_overview(read_spec(path, in_containers=bool(dockerfiles)), dockerfiles)
     if as_json:
         environments = list(map(dataclasses.asdict, overview.environments))

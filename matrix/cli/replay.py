@@ -1,3 +1,5 @@
+"""Defines the command `matrix replay`."""
+
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +14,7 @@ from matrix.errors import ExitCode, MatrixError
 def _require_consent(missing: list[str], yes: bool) -> None:
     if missing:
         names = ", ".join(Path(name).name for name in missing)
-        raise MatrixError(f"the bundle was made without {names}. Give each with --file PATH.")
+        raise MatrixError(f"the bundle was made without {names}. Give each file with --file PATH.")
     if yes:
         return
     typer.echo("\nA spec is code, and runs with your rights. Run it? [y/N] ", nl=False, err=True)
@@ -26,10 +28,13 @@ def replay(
         list[Path] | None,
         typer.Option("--file", "--model", metavar="PATH", help="A file that the bundle lacks."),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Run without asking for confirmation.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would run.")] = False,
     unlocked: Annotated[
-        bool, typer.Option("--unlocked", help="Take the spec's versions, not the locked ones.")
+        bool,
+        typer.Option("--unlocked", help="Use the spec's versions instead of the locked versions."),
     ] = False,
     out: OutFolder = None,
     check: Annotated[

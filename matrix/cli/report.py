@@ -1,3 +1,5 @@
+"""Defines the command `matrix report`."""
+
 import contextlib
 import json
 from pathlib import Path
@@ -32,7 +34,9 @@ def report(
     baseline: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="Compare with this one.", autocompletion=_environments_of_run
+            metavar="NAME",
+            help="Use this environment as the baseline.",
+            autocompletion=_environments_of_run,
         ),
     ] = None,
     out: OutFile = None,
@@ -50,6 +54,6 @@ def report(
         output.write(summary, run, everything)
     if not check:
         return ExitCode.DONE
-    # The run was interrupted, not this command.
+    # The stored run was interrupted, but this command was not, so it must not exit as interrupted.
     code = summary.model_copy(update={"interrupted": False}).exit_code(check)
     return ExitCode.UNDECIDED if summary.interrupted and not code else code

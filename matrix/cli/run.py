@@ -1,3 +1,5 @@
+"""Defines the commands `matrix run` and `matrix merge`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -43,7 +45,9 @@ def run(
     named: Annotated[str, typer.Argument(metavar="SPEC", help="The YAML spec, or a model.")],
     axes: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY=A,B]...", help="With a model: its settings and axes."),
+        typer.Argument(
+            metavar="[KEY=A,B]...", help="With a model: the settings. Several values make an axis."
+        ),
     ] = None,
     out: OutFolder = None,
     check: CheckOption = False,
@@ -53,7 +57,8 @@ def run(
     ] = False,
     budget: BudgetOption = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Add to the last run of this spec, or to --out.")
+        bool,
+        typer.Option("--resume", help="Continue the last run of this spec, or the run in --out."),
     ] = False,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Run one of N parts, for `matrix merge`.")
@@ -62,7 +67,10 @@ def run(
         bool, typer.Option("--slurm", help="Run the shards as a Slurm job array.")
     ] = False,
     cancel: Annotated[
-        bool, typer.Option("--cancel", help="With --slurm: end the job, and report what it has.")
+        bool,
+        typer.Option(
+            "--cancel", help="With --slurm: cancel the job, and report the results so far."
+        ),
     ] = False,
     everything: AllOption = False,
     as_json: AsJson = False,
@@ -70,7 +78,10 @@ def run(
     """Build, measure and compare every environment."""
     path = Path(named)
     if axes and (slurm or path.suffix.lower() in (".yaml", ".yml")):
-        raise MatrixError(f"'{axes[0].partition('=')[0]}' goes with a model. Put it in the spec.")
+        raise MatrixError(
+            f"'{axes[0].partition('=')[0]}' can be given only with a model. Put the setting "
+            "in the spec."
+        )
     if slurm and budget:
         raise MatrixError("the jobs of --slurm read the spec themselves. Set `budget` there.")
     if (slurm and shard) or (cancel and not slurm):
@@ -87,7 +98,8 @@ def run(
                 else run_on_slurm(read_spec(path), out, resume, not_slower, progress)
             )
         else:
-            # A bad model is refused before the rest of matrix is imported.
+            # Check the model before importing the rest of matrix, so that a bad model fails
+            # quickly.
             from matrix.workload.model import check_local_models
 
             spec = _spec_of_model(named, axes, budget) if axes else read_spec(path, budget)

@@ -1,4 +1,4 @@
-"""Input that was piped into matrix, which is meant for the user's program."""
+"""Handles input that was piped into matrix and is meant for the user's program."""
 
 import contextlib
 import os
@@ -10,12 +10,12 @@ from matrix.cli.console import print_note
 from matrix.errors import MatrixError
 
 _MAX_BYTES = 2**28
-# A pipe that CI or an editor has left open never brings anything.
+# CI or an editor may leave a pipe open and never write to the pipe.
 _TIMEOUT_SECONDS = 2
 
 
 def _has_input(seconds: float) -> bool | None:
-    """Whether input can be read. None for a pipe that is open and has brought nothing yet."""
+    """Returns whether input can be read, or None for an open pipe that is still empty."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
         status = os.fstat(sys.stdin.fileno())
         if stat.S_ISREG(status.st_mode):
@@ -28,18 +28,18 @@ def _has_input(seconds: float) -> bool | None:
 
 
 def save_piped_input() -> str | None:
-    """Keeps the input in a file, from which every launch then reads it."""
+    """Saves piped input in a file for every launch to read, and returns the file's path."""
     from matrix.machine.file_set import store_in_cache
 
     has_input = _has_input(_TIMEOUT_SECONDS)
     if has_input is None:
         print_note(
-            f"Standard input brought nothing in {_TIMEOUT_SECONDS} s, so the program gets none. "
-            "If it needs some, save that in a file and add `< FILE`."
+            f"No standard input arrived in {_TIMEOUT_SECONDS} s, so the program gets none. "
+            "If the program needs input, save the input in a file and add `< FILE`."
         )
     if not has_input:
         return None
-    print_note("Reading standard input to its end. Every launch will get all of it.")
+    print_note("Reading standard input to its end. Every launch will get the whole input.")
     data = sys.stdin.buffer.read(_MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise MatrixError(
@@ -50,13 +50,16 @@ def save_piped_input() -> str | None:
 
 
 def warn_if_input_ignored() -> None:
-    """For a spec, whose command may stand in a script that a shell reads from the same pipe."""
+    """Prints a note if input is piped in, which the program in a spec does not get.
+
+    The input is not read, because a shell may be reading its script from the same pipe.
+    """
     if sys.platform == "win32" or not _has_input(0):
         return
     import fcntl
     import termios
 
-    # A pipe that was closed without any input can be read from too.
+    # A closed, empty pipe also counts as readable, so check that bytes are waiting.
     if any(fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4))):
         print_note(
             "The program does not get this standard input. Name a file under `program.stdin`."

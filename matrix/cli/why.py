@@ -1,3 +1,5 @@
+"""Defines the command `matrix why`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -21,21 +23,30 @@ def why(
         str,
         typer.Argument(
             metavar="FAST",
-            help="A Python or a virtualenv, an image, a Dockerfile, a compose file, a container, "
+            help="The fast environment: a Python or a virtualenv, an image, a Dockerfile, "
+            "a compose file, a container, "
             "a quoted `docker run` line, a file of packages, or KEY=VALUE.",
         ),
     ],
-    slow: Annotated[str, typer.Argument(metavar="SLOW", help="Likewise.")],
+    slow: Annotated[
+        str,
+        typer.Argument(metavar="SLOW", help="The slow environment, in any form that FAST accepts."),
+    ],
     program: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- python app.py ARGS]", help="Your program, run as it is."),
+        typer.Argument(
+            metavar="[-- python app.py ARGS]", help="Your program, which is run unchanged."
+        ),
     ] = None,
     model: Annotated[
-        str | None, typer.Option("--model", metavar="MODEL", help="In place of a program.")
+        str | None,
+        typer.Option("--model", metavar="MODEL", help="A model to run instead of a program."),
     ] = None,
     shared: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="A setting for both. Repeat it for each."),
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="A setting for both environments. Can be repeated."
+        ),
     ] = None,
     allow_writes: Annotated[
         bool,
@@ -48,7 +59,7 @@ def why(
     outputs: OutputsOption = False,
     budget: BudgetOption = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with the last one, or with --out.")
+        bool, typer.Option("--resume", help="Continue the last search, or the search in --out.")
     ] = False,
     out: OutFolder = None,
     as_json: AsJson = False,
@@ -68,7 +79,7 @@ def why(
     work: dict[str, object] = {"program": program} if program else {"model": model}
     allowed = {"allow_writes": allow_writes, "allow_network": allow_network}
     if any(allowed.values()) and not (program or "command" in settings):
-        raise MatrixError("--allow-writes and --allow-network go with a program, not a model.")
+        raise MatrixError("--allow-writes and --allow-network apply to a program, not a model.")
     section = "program" if program else "command"
     work |= {f"{section}.{name}": True for name, is_allowed in allowed.items() if is_allowed}
     if program and "program.stdin" not in settings and (piped := save_piped_input()):

@@ -1,4 +1,4 @@
-"""Which axis of a matrix makes the difference."""
+"""Describes the effect of each axis of a matrix. An axis is a setting that the run varies."""
 
 import itertools
 import math
@@ -28,6 +28,7 @@ def varied_axes(summary: Summary) -> list[MatrixAxis]:
 
 
 def level_names(axis: MatrixAxis) -> list[str]:
+    """Returns a short name for each value of the axis, such as `threads=2`."""
     names = [",".join(f"{key}={value}" for key, value in level.items()) for level in axis.levels]
     return list(map(short_names(names, _MAX_KEYS_LENGTH).__getitem__, names))
 
@@ -50,21 +51,30 @@ def _effect_words(effect: Effect, metric: str) -> str:
 
 
 def effect_table(summary: Summary, workload: str) -> ReportTable:
+    """Returns the table of all effects and interactions for one workload."""
     axes = varied_axes(summary)
     rows = [
         [_effect_name(effect, axes) + suffix, _effect_words(effect, summary.metric)]
         for effects, suffix in (
             (summary.effects, ""),
-            (summary.interactions, ", beyond each alone"),
+            (summary.interactions, " (on top of their separate effects)"),
         )
         for effect in effects
         if effect.workload == workload
     ]
-    return ReportTable("Axes", ["over all other axes", "effect"], rows, is_secondary=True)
+    return ReportTable(
+        "Effect of each setting",
+        ["setting (averaged over the other settings)", "effect"],
+        rows,
+        is_secondary=True,
+    )
 
 
 def _single_axis_effects(summary: Summary, workload: str, axes: list[MatrixAxis]) -> list[Effect]:
-    """A matrix with holes has no effects. Those that differ on one axis alone stand in."""
+    """Returns the comparisons that differ on only one axis, as effects.
+
+    They replace the averaged effects, which a matrix with missing combinations does not have.
+    """
     positions = {
         environment.name: [axis.positions[number] for axis in axes]
         for number, environment in enumerate(summary.environments)
@@ -94,9 +104,12 @@ def _single_axis_effects(summary: Summary, workload: str, axes: list[MatrixAxis]
 def _largest_effects(
     summary: Summary, workload: str, axes: list[MatrixAxis]
 ) -> dict[AxisKeys, ReportLine | None]:
-    """For each axis its largest effect, the largest first. None where it has no clear one."""
+    """Returns a line for the largest effect of each axis, largest first.
+
+    The value is None for an axis that has no clear effect.
+    """
     effects = [effect for effect in summary.effects if effect.workload == workload]
-    scope = "" if effects else " by itself"
+    scope = "" if effects else " when changed alone"
     scope += (
         f" on {workload}" if len({effect.workload for effect in summary.comparisons}) > 1 else ""
     )
@@ -116,7 +129,7 @@ def _largest_effects(
             for effect in effects
             if (tuple(effect.settings), effect.verdict) == (keys, largest.verdict)
         ]
-        # Of several releases that cannot be told apart, the first is the one that did it.
+        # If several releases have a similar effect, the first release introduced the effect.
         first = next(
             effect for effect in same_direction if words.intervals_overlap(effect, largest)
         )
@@ -125,14 +138,19 @@ def _largest_effects(
             for effect in same_direction
             if effect is not first
         )
-        also = f"; {words.direction(summary.metric, first.verdict)} too: {others}" if others else ""
+        also = (
+            f"; also {words.direction(summary.metric, first.verdict)}: {others}" if others else ""
+        )
         size = _effect_words(first, summary.metric)
         lines[keys] = ReportLine(_effect_name(first, axes), (size + scope + also,))
     return lines
 
 
 def axis_sections(summary: Summary, workload: str) -> list[ReportSection]:
-    """A line for each axis: its effect on this workload, or else on the first that shows one."""
+    """Returns a section with a line for each axis.
+
+    The line gives the effect on `workload`, or else on the first workload that shows an effect.
+    """
     axes = varied_axes(summary)
     if len(axes) < 2:
         return []
@@ -148,7 +166,8 @@ def axis_sections(summary: Summary, workload: str) -> list[ReportSection]:
     lines = list(filter(None, largest.values()))
     lines += [
         ReportLine(
-            f"{_effect_name(effect, axes)}: {_effect_words(effect, summary.metric)}, beyond each alone"
+            f"{_effect_name(effect, axes)}: {_effect_words(effect, summary.metric)} on top of "
+            "their separate effects"
         )
         for effect in summary.interactions
         if effect.workload == workload
@@ -169,7 +188,10 @@ def _ratio_range(compared: list[Comparison], metric: str) -> str:
 
 
 def summary_by_axis(summary: Summary) -> ReportTable:
-    """A row for each value of each axis. On a long axis, neighbours that fare alike share one."""
+    """Returns a table with a row for each value of each axis.
+
+    If there are many values, adjacent values with the same verdicts share a row.
+    """
     compared: dict[str, list[Comparison]] = {
         environment.name: [] for environment in summary.environments
     }
@@ -201,4 +223,4 @@ def summary_by_axis(summary: Summary) -> ReportTable:
             name += f" to {names[levels[-1]].rpartition('=')[2]}" if len(levels) > 1 else ""
             labels, results = results_of(axis, levels)
             rows.append([name, _ratio_range(results, summary.metric), words.count_labels(labels)])
-    return ReportTable("By axis", ["those with", "vs baseline", "results"], rows)
+    return ReportTable("By setting", ["environments with", "vs baseline", "results"], rows)

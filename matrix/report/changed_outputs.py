@@ -1,4 +1,4 @@
-"""Changed outputs in words: how far they differ, what that means, and how to accept it."""
+"""Describes changed outputs: how far they differ, what the change means, and how to accept it."""
 
 from matrix.compare.summary import Agreement, Comparison, Summary
 from matrix.report import words
@@ -12,6 +12,7 @@ def _error_size(agreement: Agreement | None) -> float:
 
 
 def worst_first(comparisons: list[Comparison]) -> list[Comparison]:
+    """Returns the comparisons whose outputs differ, with the largest error first."""
     changed = [comparison for comparison in comparisons if comparison.outputs == "differ"]
     return sorted(changed, key=lambda comparison: -_error_size(comparison.agreement))
 
@@ -22,12 +23,15 @@ def difference_detail(comparison: Comparison) -> str:
     return (
         agreement.detail
         if agreement and agreement.detail
-        else "the size of the change was not kept"
+        else "the size of the change was not stored"
     )
 
 
 def headline(comparisons: list[Comparison], name_workload: bool) -> tuple[str, list[str]]:
-    """Returns the sentence, empty if no output changed, and a line for each lesser change."""
+    """Returns a sentence about the worst change in outputs, and a line for each smaller change.
+
+    The sentence is empty if no output changed.
+    """
     changed = worst_first(comparisons)
     if not changed:
         return "", []
@@ -48,31 +52,35 @@ def headline(comparisons: list[Comparison], name_workload: bool) -> tuple[str, l
 
 
 def _format_cosine(value: float) -> str:
-    """Enough digits that a difference never reads as 1."""
+    """Formats a cosine similarity with enough digits that it is never rounded to 1."""
     return "over 0.999999" if value > 0.999999 else f"{value:.{4 if value < 0.9999 else 6}f}"
 
 
 def interpretation(agreement: Agreement) -> list[str]:
-    """Gives the measure that suits the kind of output."""
+    """Returns sentences that give the right measure of error for this kind of output."""
     lines = []
     if agreement.least_cosine is not None:
         lines.append(
             "For embeddings, judge by the cosine similarity of each vector to the baseline's. "
-            f"The lowest is {_format_cosine(agreement.least_cosine)}, where 1 is the same direction."
+            f"The lowest is {_format_cosine(agreement.least_cosine)}, where 1 is the same "
+            "direction."
         )
     if agreement.predictions:
         lines.append(
-            "For class scores, judge by the top class. It changes in "
-            f"{agreement.changed_predictions} of {words.counted(agreement.predictions, 'prediction')}."
+            "For class scores, judge by the top class. The top class changes in "
+            f"{agreement.changed_predictions} of "
+            f"{words.counted(agreement.predictions, 'prediction')}."
         )
     if agreement.boxes:
         lines.append(
-            f"For detections, judge by the boxes. {agreement.matched_boxes} of {agreement.boxes} are "
-            "found on both sides, in the same class and place."
+            f"For detections, judge by the boxes. {agreement.matched_boxes} of "
+            f"{agreement.boxes} are "
+            "found on both sides, with the same class and position."
         )
     if agreement.relative_error is not None and agreement.kind != "labels":
         lines.append(
-            f"Overall, the error is {words.precise_percent(agreement.relative_error)} of the output's "
+            f"Overall, the error is {words.precise_percent(agreement.relative_error)} of the "
+            "output's "
             "magnitude (L2 norm)."
         )
     return lines
@@ -92,14 +100,15 @@ def _acceptance(agreement: Agreement) -> list[ReportLine]:
     if agreement.error and agreement.error > 2 * (agreement.relative_error or agreement.error):
         lines.append(
             ReportLine(
-                "This tolerance is larger than the overall error because it limits the worst "
-                "single value. It will also accept any other change of that size."
+                "This tolerance limits the worst single value, so it is above the overall error. "
+                "Any other change of that size will also be accepted."
             )
         )
     return lines
 
 
 def output_sections(summary: Summary, worst: Comparison, lesser: list[str]) -> list[ReportSection]:
+    """Returns the sections Outputs and Accept. `lesser` has the lines about smaller changes."""
     agreement = worst.agreement or Agreement(outputs="differ")
     settings = next(
         environment.settings

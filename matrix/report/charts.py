@@ -1,4 +1,7 @@
-"""The geometry of the page's charts, in percent of their width. Their text is ordinary HTML."""
+"""Computes the geometry of the HTML report's charts, in percent of their width.
+
+The charts' text is ordinary HTML, which the templates write.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ from matrix.compare.summary import Comparison
 from matrix.report import gap_breakdown, words
 from matrix.report.run_details import EnvironmentTimings
 
-# An interval from two launches can span decades, and would flatten all the others.
+# An interval from two launches can span powers of ten, and would make all others look tiny.
 _MAX_INTERVAL_FACTOR = 4
 _MARGIN = 0.06
 _BARS, _BINS, _POINTS = 8, 48, 160
@@ -18,6 +21,8 @@ _HEIGHT = 20
 
 @dataclass(frozen=True)
 class ChartScale:
+    """A linear scale that maps the values from `least` to `most` onto 0% to 100%."""
+
     least: float
     most: float
 
@@ -26,7 +31,7 @@ class ChartScale:
         return round(min(100, max(0, percent)), 1)
 
     def box_style(self, one: float, other: float) -> str:
-        """As the style of a box."""
+        """Returns the CSS style of a box that spans the two values."""
         left, right = sorted(map(self.position_of, (one, other)))
         return f"left:{left}%;width:{right - left:.1f}%"
 
@@ -60,15 +65,17 @@ class RatioAxis:
 
     @staticmethod
     def end_labels(metric: str) -> list[str]:
-        """Its only labels. A figure at the end of the axis would be read as a result."""
+        """Returns the axis's only labels. A number at the end would be mistaken for a result."""
         return [f"← {words.direction(metric, 'faster')}", f"{words.direction(metric, 'slower')} →"]
 
 
 @dataclass(frozen=True)
 class LayerBar:
+    """One layer's bar in the chart of the largest changes."""
+
     name: str
     figure: str
-    # `slower`, `faster`, or `unclear` where the interval holds zero.
+    # `slower`, `faster`, or `unclear` if the confidence interval includes zero.
     kind: str
     box: str
     interval: str
@@ -76,7 +83,7 @@ class LayerBar:
 
 
 def layer_bars(comparison: Comparison) -> list[LayerBar]:
-    """The largest changes, with those that go the way of the gap first."""
+    """Returns bars for the largest changes. Changes in the direction of the gap come first."""
     complete = [layer for layer in comparison.layers if gap_breakdown.has_both_times(layer)]
     by_size = sorted(complete, key=lambda layer: -abs(layer.gap_ms))
     largest = [
@@ -108,7 +115,7 @@ def layer_bars(comparison: Comparison) -> list[LayerBar]:
 
 @dataclass(frozen=True)
 class TimingChart:
-    """One environment's timings, as SVG paths in a box of 100 by 20."""
+    """One environment's timings, as SVG paths in a box of 100 by 20 units."""
 
     name: str
     histogram: str
@@ -129,7 +136,10 @@ def _histogram(times: list[float], scale: ChartScale) -> str:
 def _series(
     launches: list[tuple[int, list[float]]], x_scale: ChartScale, y_scale: ChartScale
 ) -> str:
-    """Where there are too many blocks, each point is the slowest of several."""
+    """Returns the SVG path of the blocks' times in order.
+
+    If there are too many blocks, each point is the slowest of several blocks.
+    """
     step = math.ceil(sum(len(blocks) for _, blocks in launches) / _POINTS)
     return "".join(
         "M"
@@ -144,7 +154,10 @@ def _series(
 
 
 def timing_charts(timings: list[EnvironmentTimings]) -> tuple[ChartScale, list[TimingChart]]:
-    """On one scale from zero. It ends before the rarest stalls, which are drawn at its end."""
+    """Returns a shared scale that starts at zero, and a chart for each environment.
+
+    The scale ends below the rarest stalls, which are drawn at the end of the scale.
+    """
     scale = ChartScale(
         0, max(float(np.quantile(timing.quantiles_ms, 0.98)) for timing in timings) * 1.1
     )

@@ -1,4 +1,4 @@
-"""The report as CSV."""
+"""Renders a report as CSV."""
 
 import csv
 import io
@@ -21,13 +21,13 @@ def _cell(value: object) -> object:
     if not isinstance(value, str):
         return value
     text = printable(value)
-    # A spreadsheet would run these as formulas.
+    # A spreadsheet would run a cell that starts with one of these characters as a formula.
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def _csv(rows: Iterable[Iterable[object]]) -> str:
     buffer = io.StringIO()
-    # Text is quoted, or a spreadsheet that splits at `;` would find new cells inside it.
+    # Text is quoted, because a spreadsheet that splits at `;` would otherwise split the text.
     writer = csv.writer(buffer, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows(map(_cell, row) for row in rows)
     return buffer.getvalue()
@@ -38,7 +38,7 @@ def _values(record: object, names: Iterable[str]) -> list[object]:
 
 
 def render_csv(summary: Summary) -> str:
-    """A row for each environment and workload, and one for an environment that has no result."""
+    """Returns a row for each environment and workload, also for environments with no result."""
     compared = {
         (comparison.workload, comparison.candidate): comparison
         for comparison in summary.comparisons
@@ -46,7 +46,7 @@ def render_csv(summary: Summary) -> str:
     axes = list(
         dict.fromkeys(key for environment in summary.environments for key in environment.settings)
     )
-    # Last, so that no column moves.
+    # This optional column comes last, so that the other columns keep their positions.
     gate = (
         ["not_slower"]
         if any(comparison.not_slower is not None for comparison in summary.comparisons)
@@ -88,6 +88,7 @@ def render_csv(summary: Summary) -> str:
 
 
 def render_layers_csv(summary: Summary) -> str:
+    """Returns a row for each layer of each comparison."""
     rows = (
         [*_values(comparison, _PAIR_FIELDS), *_values(layer, _LAYER_FIELDS)]
         for comparison in summary.comparisons

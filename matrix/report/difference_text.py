@@ -1,4 +1,4 @@
-"""What differs between two environments, down to the words that changed."""
+"""Describes the differences between two environments, and marks the words that changed."""
 
 import re
 
@@ -10,7 +10,7 @@ _SHORT_VALUE_LENGTH, _MAX_VALUE_LENGTH, _MAX_LISTED = 24, 34, 5
 _CONTEXT_LENGTH = 20
 _WORDS = re.compile(r"[^\s,:;]+|[\s,:;]+")
 
-# Runs of a value's text, each with whether it is what changed.
+# The pieces of a value's text. The flag is true for a piece that changed.
 MarkedText = list[tuple[str, bool]]
 
 
@@ -31,7 +31,10 @@ def _marked_text(value: str, other: str) -> MarkedText:
 
 
 def mark_changes(difference: Difference) -> tuple[MarkedText, MarkedText]:
-    """Two long values that share words have the others marked, and little of the rest kept."""
+    """Returns the baseline's and the candidate's value as marked text.
+
+    If the values are long and share words, the changed words are marked and the rest is shortened.
+    """
     old, new = _display_value(difference.baseline), _display_value(difference.candidate)
     sides = _marked_text(old, new), _marked_text(new, old)
     kinds = {is_new for side in sides for text, is_new in side if text.strip(" ,:;")}
@@ -48,7 +51,7 @@ def mark_changes(difference: Difference) -> tuple[MarkedText, MarkedText]:
 
 
 def changed_words(difference: Difference) -> list[str]:
-    """Each side without what the other has too, for a format that cannot mark."""
+    """Returns both values without their shared words, for a format that cannot mark text."""
     sides = mark_changes(difference)
     if not any(is_new for side in sides for _, is_new in side):
         return [side[0][0] for side in sides]
@@ -59,7 +62,10 @@ def changed_words(difference: Difference) -> list[str]:
 
 
 def _repeats_setting(fact: Difference, setting: Difference) -> bool:
-    """Such as the package that a version chose, or the thread count that was read back."""
+    """Returns whether a fingerprint's difference only repeats the difference in a setting.
+
+    Examples are the package that a version selected, and the thread count that was read back.
+    """
     values = zip(
         (fact.baseline, fact.candidate), (setting.baseline, setting.candidate), strict=True
     )
@@ -70,7 +76,7 @@ def _repeats_setting(fact: Difference, setting: Difference) -> bool:
 
 
 def likely_differences(comparison: Comparison) -> list[Difference]:
-    """Those to show at once. Where none is known to matter, the first few have to do."""
+    """Returns the differences that are likely to matter, or the first few if none is likely to."""
     settings = [
         difference for difference in comparison.differences if difference.source == "setting"
     ]
@@ -84,12 +90,12 @@ def likely_differences(comparison: Comparison) -> list[Difference]:
 
 
 def _short_key(key: str) -> str:
-    """Build information is nested under headings, which say little."""
+    """Drops the headings from a key of the build information, because they say little."""
     return f"build.{key.rpartition('.')[2]}" if key.startswith("build.") else key
 
 
 def difference_sections(comparison: Comparison) -> list[ReportSection]:
-    # Pasted text has no verdict, and may have nothing but its differences.
+    # Pasted text has no verdict, so its differences may be the only result.
     is_all = isinstance(comparison, SampleComparison)
     shown = comparison.differences if is_all else likely_differences(comparison)[:_MAX_LISTED]
     lines = [
@@ -103,9 +109,8 @@ def difference_sections(comparison: Comparison) -> list[ReportSection]:
         )
         for difference in shown
     ]
-    return (
-        [ReportSection("Differs", lines, len(comparison.differences) - len(lines))] if lines else []
-    )
+    omitted = len(comparison.differences) - len(lines)
+    return [ReportSection("Changed", lines, omitted, "difference")] if lines else []
 
 
 def difference_table(comparison: Comparison, limit: int | None = None) -> ReportTable:

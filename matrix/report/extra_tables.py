@@ -1,4 +1,4 @@
-"""Tables that only some runs have figures for."""
+"""Builds the tables that only some runs have data for, such as precision, energy and GPU use."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from matrix.report.sections import ReportTable
 from matrix.report.words import number, percent
 
 _MAX_NODES, _MAX_FUSIONS, _MAX_COLUMNS = 4, 6, 8
-# Across these, a runtime rewrites the graph in another way on purpose.
+# These settings tell a runtime how to rewrite the graph.
 _REWRITE_SETTINGS = ("options.graph_optimization_level", "options.fusion", "options.optimization.")
 
 
@@ -24,7 +24,7 @@ def _predictions(agreement: Agreement) -> str:
 
 
 def _precision_table(measured: list[Measurement], compared: list[Comparison]) -> ReportTable:
-    """What each precision gains and what it costs."""
+    """Returns a table of the speed, file size and error of each precision."""
     by_candidate = {comparison.candidate: comparison for comparison in compared}
     headers = [
         "environment",
@@ -34,7 +34,7 @@ def _precision_table(measured: list[Measurement], compared: list[Comparison]) ->
         "error",
         "allowed",
         "cosine",
-        "agree on",
+        "predictions that match",
     ]
     rows = []
     for measurement in (
@@ -46,7 +46,7 @@ def _precision_table(measured: list[Measurement], compared: list[Comparison]) ->
         agreement = (comparison and comparison.agreement) or Agreement(outputs="unchecked")
         rows.append(
             [
-                *(measurement.environment, measurement.precision or "as given"),
+                *(measurement.environment, measurement.precision or "unchanged"),
                 words.brief_verdict(comparison) if comparison else "baseline",
                 words.file_size(measurement.model_bytes),
                 *map(words.precise_percent, (agreement.error, agreement.allowed)),
@@ -69,7 +69,7 @@ def _energy_table(measured: list[Measurement]) -> ReportTable:
         for measurement in measured
         if (energy := measurement.energy)
     ]
-    headers = ["environment", "J an inference", "FPS per watt", "watts", "idle watts", "counters"]
+    headers = ["environment", "J per inference", "FPS per watt", "watts", "idle watts", "counters"]
     return ReportTable("Energy", headers, rows)
 
 
@@ -133,7 +133,7 @@ def _matched_layers_table(compared: list[Comparison]) -> ReportTable:
 
 
 def _operator_tables(measured: list[Measurement], compared: list[Comparison]) -> list[ReportTable]:
-    """Only where the graph is what varies: the model, or how the runtime is told to rewrite it."""
+    """Returns tables of operator counts and fusions, if the model or a rewrite setting varies."""
     rewrites_differ = any(
         d.key.startswith(_REWRITE_SETTINGS)
         for comparison in compared
@@ -188,7 +188,9 @@ def _stream_table(measured: list[Measurement]) -> ReportTable:
         for measurement in measured
         for stream in measurement.lanes or []
     ]
-    return ReportTable("At the same time", ["environment", "model", "ms", "ms alone", "FPS"], rows)
+    return ReportTable(
+        "Models running at the same time", ["environment", "model", "ms", "ms alone", "FPS"], rows
+    )
 
 
 def _stage_table(measured: list[Measurement]) -> ReportTable:
@@ -214,7 +216,7 @@ def _frame_table(measured: list[Measurement]) -> ReportTable:
         rows.append(
             [measurement.environment, OUTSIDE_INFERENCE, number(measurement.between_models_ms), "-"]
         )
-    return ReportTable("A frame", ["environment", "part of a frame", "ms", "calls"], rows)
+    return ReportTable("Time per frame", ["environment", "part of a frame", "ms", "calls"], rows)
 
 
 def _pace_table(measured: list[Measurement]) -> ReportTable:
@@ -229,12 +231,12 @@ def _pace_table(measured: list[Measurement]) -> ReportTable:
         if measurement.missed_frames is not None
     ]
     return ReportTable(
-        "Pace", ["environment", "missed frames", "CPU while idle", "CPU ms a frame"], rows
+        "Pace", ["environment", "missed frames", "CPU while idle", "CPU ms per frame"], rows
     )
 
 
 def _first_pass_tables(measured: list[Measurement]) -> list[ReportTable]:
-    """A row for each environment, whatever the number of shapes, and then one for each shape."""
+    """Returns two tables of first-pass times: by environment, and by input shape."""
     several = {
         measurement.environment: measurement.first_pass
         for measurement in measured
@@ -251,7 +253,9 @@ def _first_pass_tables(measured: list[Measurement]) -> list[ReportTable]:
             each.setdefault((position, first.inputs), {})[name] = first.ms
     shapes = [[key[1], *(number(ms.get(name)) for name in several)] for key, ms in each.items()]
     return [
-        ReportTable("First pass", ["first pass", "inputs", "least ms", "most ms", "most on"], rows),
+        ReportTable(
+            "First pass", ["first pass", "inputs", "min ms", "max ms", "slowest input"], rows
+        ),
         ReportTable(
             "First pass of each input", ["first pass ms", *several], shapes, is_secondary=True
         ),
@@ -274,6 +278,7 @@ def _without_empty_columns(table: ReportTable) -> ReportTable:
 
 
 def extra_tables(summary: Summary, workload: str) -> list[ReportTable]:
+    """Returns the tables that have at least one row for this workload."""
     measured = [
         measurement for measurement in summary.measurements if measurement.workload == workload
     ]

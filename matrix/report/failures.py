@@ -1,4 +1,4 @@
-"""What went wrong in a run."""
+"""Describes what went wrong in a run: warnings, and failed or skipped environments."""
 
 import re
 
@@ -6,18 +6,18 @@ from matrix.compare.summary import EnvironmentStatus, Summary
 from matrix.report import words
 from matrix.report.sections import ReportSection, SectionLabel, optional_section
 
-UNFINISHED_WARNING = "The run has not finished. What was measured is kept."
+UNFINISHED_WARNING = "The run has not finished. The measurements so far are kept."
 
 
 def readable_error(error: str | None) -> str:
-    """An installer's chain of causes, as sentences."""
+    """Returns the error with an installer's chain of causes rewritten as sentences."""
     text = words.without_backticks(error or "no reason was recorded.")
-    text = re.sub(r"\bthe build failed: (\w?)", lambda m: f"it did not build. {m[1].upper()}", text)
+    text = re.sub(r"\bthe build failed: (\w?)", lambda m: f"the build failed. {m[1].upper()}", text)
     return re.sub(r"[.:]? (?:cause|Caused by): (\w?)", lambda m: f". {m[1].upper()}", text)
 
 
 def error_with_advice(environment: EnvironmentStatus) -> str | None:
-    """Returns the error for a format that has no other place for the advice to resume."""
+    """Returns the error and any advice to resume, for a format that has no field for advice."""
     return f"{environment.error} Add --resume." if environment.can_resume else environment.error
 
 
@@ -39,7 +39,7 @@ def environment_list(summary: Summary, names: list[str]) -> str:
 
 
 def run_warnings(summary: Summary) -> list[ReportSection]:
-    """Reasons to doubt the whole run, which a reader must see before the verdict."""
+    """Returns the reasons to doubt the whole run, which a reader must see before the verdict."""
     return [
         *optional_section("Stopped", [UNFINISHED_WARNING] if summary.interrupted else []),
         *optional_section("Warning", map(words.without_backticks, summary.warnings)),

@@ -1,4 +1,4 @@
-"""The reports that every run folder holds."""
+"""Writes the summary and the reports that every run folder contains."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from matrix.summarize.run_summary import summarize
 
 
 def write_reports(run: RunFolder, summary: Summary, mask: ValueMasker | None = None) -> Path:
-    """Writes the summary and the reports, and gives the path of the HTML one."""
+    """Writes the summary and the reports, and returns the path of the HTML report."""
     report, details = masked_report(summary, run, mask or masker_for(run, summary))
     run.write(summary.file_name, report.summary.model_dump_json(indent=1))
     run.write("report.md", render_markdown(report, details))

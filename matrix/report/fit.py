@@ -1,4 +1,4 @@
-"""Fits text into a limited size: one string into a width, or a report's parts into a format."""
+"""Fits text into a size limit: one string into a width, or a report's parts into a format."""
 
 import itertools
 import re
@@ -14,11 +14,11 @@ def shorten_end(text: str, longest: int) -> str:
 
 
 def shorten_middle(text: str, longest: int) -> str:
-    """Names and paths tend to differ at their ends."""
+    """Shortens text in the middle, because names and paths usually differ at their ends."""
     if len(text) <= longest:
         return text
     if "…" in text:
-        # A second gap would leave nothing readable.
+        # A second ellipsis would leave nothing readable.
         return (
             f"…{text.rpartition('…')[2][1 - longest :]}"
             if text[-1] != "…"
@@ -28,8 +28,19 @@ def shorten_middle(text: str, longest: int) -> str:
     return f"{text[:start]}…{text[len(text) - (longest - 1 - start) :]}"
 
 
+def shorten_list(text: str, longest: int) -> str:
+    """Shortens a comma-separated list to its first whole entries and a count of the others."""
+    entries = text.split(", ")
+    shorter = (
+        f"{', '.join(entries[:count])} and {len(entries) - count} more"
+        for count in range(len(entries) - 1, 0, -1)
+    )
+    fitting = (option for option in (text, *shorter) if len(option) <= longest)
+    return next(fitting, shorten_middle(text, longest))
+
+
 def shorten_start(name: str, longest: int) -> str:
-    """Shortens a layer's name or a path to its last whole parts, which say the most."""
+    """Shortens a layer's name or a path to its last whole parts, which are the most specific."""
     if len(name) <= longest:
         return name
     tail = name[1 - longest :]

@@ -1,4 +1,4 @@
-"""Every format that a report comes in, by name."""
+"""Lists the report formats by name, and prepares the masked data that they render."""
 
 from collections.abc import Callable
 
@@ -33,7 +33,7 @@ def _whole_text(report: Report, _: RunDetails) -> str:
 def masked_report(
     summary: Summary, run: RunFolder | None, mask: ValueMasker
 ) -> tuple[Report, RunDetails]:
-    """What every format is made from, without the values that must stay on this machine."""
+    """Returns the data for every format, with the private values masked."""
     investigation = stored_investigation(run) if run else None
     report = Report(
         mask.mask_record(summary), mask.mask_record(investigation) if investigation else None
@@ -44,7 +44,10 @@ def masked_report(
 def make_renderer(
     summary: Summary, run: RunFolder | None, everything: bool = False
 ) -> Callable[[str], str]:
-    """A function from a format's name to the report in it. Pasted text has no run."""
+    """Returns a function that renders the report in a named format.
+
+    `run` is None for pasted text.
+    """
     report, details = masked_report(summary, run, masker_for(run, summary))
     formats = FORMATS | ({"text": _whole_text} if everything else {})
     return lambda name: formats[name](report, details)

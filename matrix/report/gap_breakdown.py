@@ -1,4 +1,4 @@
-"""Where a gap is: the layers, or the parts of a frame, that carry it."""
+"""Describes where a gap is: in which layers, or in which parts of a program's frame."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,12 +20,12 @@ from matrix.report.words import (
 )
 
 _MAIN_SHARE, _MIN_SHARE = 0.25, 0.05
-# Outside these, shares mislead: some layers gain what others lose.
+# Shares outside this range mislead, because some layers gain the time that others lose.
 _READABLE_SHARE_RANGE = (-0.15, 1.05)
 _MAX_LISTED, _MAX_LABEL_LENGTH = 3, 44
 OUTSIDE_INFERENCE = "outside inference"
 
-_ROUNDING = 0.005
+_ROUNDING, _ALMOST_ALL = 0.005, 0.9
 
 LayerOrPartGap = LayerGap | PartGap
 
@@ -40,6 +40,7 @@ class _BreakdownRow:
 
 
 def label(entry: LayerOrPartGap) -> str:
+    """Returns the shortened name of a layer with its operator, or the name of a part of a frame."""
     if isinstance(entry, PartGap):
         return shorten_start(entry.model or OUTSIDE_INFERENCE, _MAX_LABEL_LENGTH)
     name = shorten_start(entry.name, _MAX_LABEL_LENGTH)
@@ -51,12 +52,15 @@ def has_both_times(layer: LayerGap) -> bool:
 
 
 def is_significant(entry: LayerOrPartGap) -> bool:
-    """Whether its interval leaves out no change. One sample has none, and is taken as it is."""
+    """Returns whether the confidence interval excludes zero.
+
+    A single sample has no interval, and counts as significant.
+    """
     return entry.low_ms is None or entry.high_ms is None or entry.low_ms * entry.high_ms > 0
 
 
 def has_opposing_changes(items: Sequence[LayerOrPartGap]) -> bool:
-    """Whether the gap is what is left of changes in both directions."""
+    """Returns whether the gap is the net result of large changes in both directions."""
     least, most = _READABLE_SHARE_RANGE
     return any(not least <= (entry.share or 0) <= most for entry in items)
 
@@ -73,19 +77,22 @@ def _largest_opposing(items: Sequence[LayerOrPartGap]) -> LayerOrPartGap | None:
 
 
 def _amount(share: float) -> str:
-    return "almost all" if share >= 0.9 else "most" if share > 0.5 else percent(share)
+    return "almost all" if share >= _ALMOST_ALL else "most" if share > 0.5 else percent(share)
 
 
 def _layer_clause(layers: list[LayerGap]) -> str:
-    """The layer that carries the gap, or failing that the operator. Nothing if neither does."""
+    """Returns a clause that names the layer, or else the operator, with much of the gap.
+
+    The clause is empty if the gap is spread too widely.
+    """
     significant = [layer for layer in layers if layer.share and is_significant(layer)]
     if not significant:
         return ""
     first, share = significant[0], significant[0].share or 0
-    same_operator = [layer for layer in layers if layer.op == first.op and layer.share is not None]
+    same_operator = [layer for layer in layers if layer.op == first.op and layer.share]
     together = sum(layer.share or 0 for layer in same_operator)
     location = label(first)
-    if share <= 0.5 and first.op and len(same_operator) > 1 and together >= _MAIN_SHARE:
+    if share <= 0.5 and first.op and together >= _MAIN_SHARE and share < _ALMOST_ALL * together:
         location, share = f"{len(same_operator)} {first.op} layers", together
     if share < _MAIN_SHARE:
         return ""
@@ -95,13 +102,13 @@ def _layer_clause(layers: list[LayerGap]) -> str:
 
 
 def _model_layer_clause(part: PartGap, layers: list[LayerGap]) -> str:
-    """As `_in_layers`, for those of one of a program's models."""
+    """Returns the `_layer_clause` for the layers of one of a program's models."""
     prefix = f"{part.model}: "
     model_layers = [
         layer for layer in layers if layer.name.startswith(prefix) and layer.share is not None
     ]
     whole = sum(layer.share or 0 for layer in model_layers)
-    # Layers that account for little of their model's gap do not say where it is.
+    # If the layers explain little of their model's gap, they do not show where the gap is.
     if not model_layers or whole < _MAIN_SHARE * (part.share or 0):
         return ""
     whole = max(whole, part.share or 0)
@@ -119,7 +126,7 @@ def _model_layer_clause(part: PartGap, layers: list[LayerGap]) -> str:
 
 
 def location_clause(comparison: Comparison) -> str:
-    """What a headline adds about the place, from its comma on."""
+    """Returns the end of a headline that says where the gap is. The text starts with a comma."""
     if not comparison.parts:
         return _layer_clause(comparison.layers)
     first = comparison.parts[0]
@@ -150,7 +157,7 @@ def _unmatched_share_text(comparison: Comparison) -> str:
 
 
 def _totals(comparison: Comparison) -> tuple[float, float] | None:
-    """Returns the two times whose difference the shares are of, if that is known."""
+    """Returns the baseline's and the candidate's time that the shares refer to, if known."""
     if isinstance(comparison, SampleComparison) or (
         comparison.layer_gap_ms and not comparison.parts
     ):
@@ -182,7 +189,7 @@ def _remainder_rows(
     name = (
         "not in the layers on both lists" if totals is None and comparison.verdict is None else ""
     )
-    rows = [_BreakdownRow(name or "outside the layers' own times", None, min(outside, share))]
+    rows = [_BreakdownRow(name or "not in any layer's time", None, min(outside, share))]
     if share - outside >= _ROUNDING:
         others = (
             f"the other {len(comparison.layers) - len(listed)} layers" if listed else "all layers"
@@ -197,14 +204,14 @@ def _row(entry: LayerOrPartGap, comparison: Comparison) -> _BreakdownRow:
         remark = _model_layer_clause(entry, comparison.layers) if (entry.share or 0) > 0 else ""
     else:
         name += _devices(entry) if len(_providers(comparison.layers)) > 1 else ""
-        remark = "" if is_significant(entry) else ", within its noise"
+        remark = "" if is_significant(entry) else ", within the noise"
     return _BreakdownRow(
         name, (entry.baseline_ms or 0, entry.candidate_ms or 0), entry.share or 0, remark
     )
 
 
 def breakdown_lines(comparison: Comparison) -> list[ReportLine]:
-    """Returns a breakdown that adds up to the gap: in percent, or in ms where parts offset."""
+    """Returns lines that add up to the gap: in percent, or in ms if changes cancel each other."""
     items: Sequence[LayerOrPartGap] = comparison.parts or comparison.layers
     shared = [entry for entry in items if entry.share]
     if comparison.phase not in (None, "steady") or not shared:
@@ -246,35 +253,36 @@ def _separate_pass_note(comparison: Comparison) -> list[str]:
 
 
 def has_significant_change(comparison: Comparison) -> bool:
-    """Whether some layer holds a part of the gap, beyond its noise."""
+    """Returns whether any layer has a share of the gap that is larger than the layer's noise."""
     return any(
         abs(layer.share or 0) >= _ROUNDING and is_significant(layer) for layer in comparison.layers
     )
 
 
 def has_shares(comparison: Comparison) -> bool:
+    """Returns whether the layers have shares of the gap that are meaningful to show."""
     return any(layer.share is not None for layer in comparison.layers) and not has_opposing_changes(
         comparison.layers
     )
 
 
 def layer_table_notes(comparison: Comparison) -> list[str]:
-    """What a reader of the layer table has to know."""
+    """Returns the notes that a reader needs to interpret the layer table."""
     left, notes = comparison.unexplained_share, []
     if comparison.contradicting_layers_ratio:
-        notes.append("The layers contradict the timed gap, so none is given a share of it.")
+        notes.append("The layers contradict the timed gap, so no layer is given a share.")
     elif left is None and comparison.layers:
-        notes.append("No gap in time was shared out among the layers. Their changes may be noise.")
+        notes.append("No gap in time was divided among the layers. Their changes may be noise.")
     elif has_shares(comparison):
         notes.append("A share is a layer's change in time, as a part of the whole gap.")
     elif comparison.layers:
-        notes.append("The gap is what is left of changes in both directions, so none has a share.")
+        notes.append("Some layers got slower and others faster, so no layer is given a share.")
     if left and left >= 0.01 and isinstance(comparison, SampleComparison):
         notes.append(f"{_unmatched_share_text(comparison)}.")
     elif left and left >= 0.01:
         notes.append(
-            f"The layers account for {percent(1 - left)} of the gap. Each layer's time is its "
-            "fastest in a separate pass, so it leaves out waits for a core, pauses by a CPU limit "
+            f"The layers account for {percent(1 - left)} of the gap. A layer's time is its "
+            "fastest time in a separate pass, which leaves out waits for a core, CPU throttling "
             "and all work between layers."
         )
     return [*notes, *_separate_pass_note(comparison), *comparison.layer_notes]
@@ -325,7 +333,10 @@ def layer_table(comparison: Comparison, limit: int | None = None) -> ReportTable
 
 
 def operator_table(comparison: Comparison) -> ReportTable:
-    """Empty where it would only repeat the layers. Layers on one list only are summed apart."""
+    """Returns the layer times summed by operator, or no rows if no operator repeats.
+
+    Layers that only one side has are summed in separate columns.
+    """
     counts = Counter(layer.op for layer in comparison.layers)
     if not any(op and count > 1 for op, count in counts.items()):
         return ReportTable("Operators", [], [])
@@ -363,18 +374,26 @@ def operator_table(comparison: Comparison) -> ReportTable:
     return _table("Operators", columns)
 
 
+def _single_sample_location(comparison: SampleComparison) -> tuple[str, float]:
+    """Returns the name and the share of the layers that hold the most of the gap.
+
+    One sample says little about one layer, so the changed layers of an operator count together.
+    """
+    changed = [layer for layer in comparison.layers if layer.share]
+    if comparison.operators and (op := comparison.operators[0].op):
+        changed = [layer for layer in changed if layer.op == op]
+        shares = [layer.share or 0 for layer in changed]
+        if shares and max(shares) < _ALMOST_ALL * sum(shares):
+            return counted(len(changed), f"{op} layer"), sum(shares)
+    largest = max(changed, key=lambda layer: layer.share or 0, default=None)
+    return (label(largest), largest.share or 0) if largest else ("", 0)
+
+
 def single_sample_clause(comparison: SampleComparison) -> str:
-    """As `clause`, by operator where those are known: one sample says little about one layer."""
-    locations = [
-        (counted(total.layers, f"{total.op} layer"), total.share)
-        for total in comparison.operators[:1]
-        if total.op
-    ]
-    for location, share in locations or [
-        (label(layer), layer.share) for layer in comparison.layers[:1]
-    ]:
-        if share and share > _READABLE_SHARE_RANGE[1]:
-            return f", led by {location}"
-        if share and share >= _MAIN_SHARE:
-            return f", with {percent(min(share, 1))} of the difference in {location}"
+    """Returns the end of a headline that says where the gap between two single samples is."""
+    location, share = _single_sample_location(comparison)
+    if share > _READABLE_SHARE_RANGE[1]:
+        return f", led by {location}"
+    if share >= _MAIN_SHARE:
+        return f", with {percent(min(share, 1))} of the difference in {location}"
     return ""

@@ -1,4 +1,4 @@
-"""Heat maps: the ratios of a matrix, laid out along its axes."""
+"""Builds the HTML report's heat maps, which arrange the ratios of a matrix in a grid."""
 
 import math
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ class HeatMapCell:
 
     @property
     def strength(self) -> float:
+        """The intensity of the cell's colour, from 0 to 1."""
         ratio = self.comparison.ratio if self.comparison else None
         if not ratio or self.status not in ("slower", "faster"):
             return 0
@@ -46,13 +47,13 @@ def _cells(summary: Summary, workload: str) -> dict[str, HeatMapCell]:
 
 
 def _labels(axis: MatrixAxis) -> list[str]:
-    """One for each environment."""
+    """Returns each environment's value on the axis, as a label."""
     names = axis_effects.level_names(axis)
     return [names[position] for position in axis.positions]
 
 
 def axes_heat_map(summary: Summary, workload: str) -> HeatMap | None:
-    """None unless the environments fill most of a grid."""
+    """Returns a heat map over the axes, or None if the environments fill too little of the grid."""
     matrix_axes = axis_effects.varied_axes(summary)
     axes = list(map(_labels, sorted(matrix_axes, key=lambda axis: len(axis.levels))))
     if len(axes) < 2 or len({comparison.baseline for comparison in summary.comparisons}) != 1:
@@ -68,6 +69,7 @@ def axes_heat_map(summary: Summary, workload: str) -> HeatMap | None:
 
 
 def workload_heat_map(summary: Summary) -> HeatMap | None:
+    """Returns a heat map of workloads by environments, or None if there is only one workload."""
     workloads = list(dict.fromkeys(comparison.workload for comparison in summary.comparisons))
     if len(workloads) < 2:
         return None

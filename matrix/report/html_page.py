@@ -1,4 +1,4 @@
-"""The report as one HTML file that needs no network."""
+"""Renders a report as one HTML file that needs no network."""
 
 import base64
 import functools
@@ -30,13 +30,13 @@ _MIN_LAYERS = 15
 
 @dataclass(frozen=True)
 class _PageLimits:
-    """How many of each a page holds, the most urgent first."""
+    """The most entries of each kind that a page shows. The most urgent entries are kept."""
 
     comparisons: int
     workloads: int
-    # For the first comparison, and again for all the others together.
+    # This limit applies to the first comparison, and again to all other comparisons together.
     layers: int
-    # Of any other table.
+    # The limit for any other table.
     rows: int
 
 
@@ -53,7 +53,10 @@ def _asset(name: str) -> str:
 
 
 def _layer_data(report: Report, limits: _PageLimits) -> Markup:
-    """The tables' cells as places in one list of texts: environments share their layers."""
+    """Returns the layer tables as JSON for the page's script.
+
+    Each cell is an index into one list of texts, because environments share their layer names.
+    """
     texts: dict[str, int] = {}
 
     def packed(table: ReportTable, total: int) -> dict[str, object]:
@@ -110,6 +113,8 @@ def _render_page(report: Report, details: RunDetails, limits: _PageLimits) -> st
 
 
 def render_html(report: Report, details: RunDetails) -> str:
+    """Returns the most detailed page that fits into `MAX_BYTES`."""
+
     @functools.cache
     def draw(level: int) -> list[str]:
         return [

@@ -1,4 +1,4 @@
-"""The report as JUnit XML: a test case for each comparison and each environment that failed."""
+"""Renders a report as JUnit XML, with a test case for each comparison and failed environment."""
 
 from xml.etree import ElementTree
 

@@ -1,4 +1,4 @@
-"""The report as Markdown for a bug ticket: the first screen, and the details folded."""
+"""Renders a report as Markdown for a bug ticket: the first screen, then folded details."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,10 +22,10 @@ from matrix.report.system_info import system_table
 from matrix.report.view import Report, WorkloadTables
 from matrix.results.run_folder import SPEC_FILE
 
-# GitHub takes 65,536 characters. This counts bytes, and leaves room for the reporter's own words.
+# GitHub allows 65,536 characters. This limit is in bytes, and leaves room for the reporter's text.
 MAX_BYTES = 60_000
 _MAX_LAYERS, _MAX_DIFFERENCES, _MAX_LINES = 10, 30, 6
-# Far more than fit, so that none is written only to be left out.
+# This is far more than can fit. The limit avoids rendering blocks that would be left out.
 _MAX_FOLDED = 100
 _LEFT_OUT = "Some details were left out to fit a ticket. `matrix report RUN --all` prints them."
 
@@ -42,7 +42,10 @@ def _text(line: ReportLine) -> str:
 def _section(section: ReportSection) -> str:
     lines = section.lines[:_MAX_LINES]
     more = len(section.lines) - len(lines) + section.omitted_count
-    label, rest = f"**{section.label}:**", [f"and {more} more"] * bool(more)
+    label, rest = (
+        f"**{section.label}:**",
+        [f"and {words.counted(more, f'more {section.entry_noun}')}"] * bool(more),
+    )
     if any(line.code for line in lines):
         parts = [
             block
@@ -125,7 +128,9 @@ def _closing(report: Report, details: RunDetails) -> Iterator[str]:
     ]
     yield details_block("System information", [table(system_table(chosen, details.facts))])
     if details.spec:
-        steps = "Save this as `spec.yaml`, beside any files it names, and `matrix run spec.yaml`."
+        steps = (
+            "Save this as `spec.yaml`, beside any files it names, and run `matrix run spec.yaml`."
+        )
         yield details_block("Steps to reproduce", [steps, code_block(details.spec, "yaml")])
     measured = [*method_sentences(summary, details), *report.notes, *report.inputs]
     yield details_block("How it was measured", [bullets(measured)])
@@ -147,7 +152,7 @@ def render_markdown(report: Report, details: RunDetails) -> str:
     def lines() -> list[str]:
         return [line for part in parts for line in part.lines]
 
-    # What a maintainer will ask for goes in before the details of the lesser comparisons.
+    # A maintainer needs the closing details, so they get room before the secondary comparisons.
     show_what_fits(
         [*opening, *closing, *secondary], lambda _: byte_size([*lines(), _LEFT_OUT]) <= MAX_BYTES
     )

@@ -1,4 +1,4 @@
-"""Markdown in which any text stays text, on GitHub and GitLab."""
+"""Writes Markdown in which GitHub and GitLab never interpret the user's text as markup."""
 
 import html
 import re
@@ -9,13 +9,13 @@ from matrix.report.text import numeric_columns, printable
 from matrix.secrets import mask_home_folder
 
 _MAX_CELL_LENGTH, _MAX_PARAGRAPH_LENGTH, _MAX_BLOCK_BYTES = 200, 1000, 12_000
-# Both sites find mentions, references and links after undoing escapes. Only code is left alone.
+# Both sites look for mentions, references and links after removing escapes, but not inside code.
 _MARKUP = re.compile(
     r"[\\`*<>|&#@~$!^{}]|\][(\[]|\[[x+-]?\]|\[[+-](?!\d)|(?<![^\W_])_|_(?![^\W_])"
     r"|:\S|www\.|%[\w\"]|\bGH-\d",
     re.IGNORECASE,
 )
-# What may start a line without making it a list, a rule or one of GitLab's quick actions.
+# Matches a start of a line that is not read as a list, a rule or a GitLab quick action.
 _PLAIN_START = re.compile(r"(?!\d+[.)](\s|$))[\w`]")
 
 
@@ -33,7 +33,7 @@ def _code(word: str) -> str:
 
 
 def _word(word: str) -> str:
-    """Punctuation that ends a word stays outside its code span."""
+    """Puts a word that looks like markup into a code span, without its final punctuation."""
     core = word[:-1] if word[1:] and word[-1] in ".,;:" else word
     if not _MARKUP.search(word):
         return word
@@ -41,11 +41,13 @@ def _word(word: str) -> str:
 
 
 def inline(text: str, longest: int = _MAX_CELL_LENGTH) -> str:
+    """Returns text that is safe inside a line or a table cell."""
     words = shorten_end(_safe_text(text), longest).split()
     return " ".join(map(_word, words))
 
 
 def paragraph(text: str) -> str:
+    """Returns text that is safe at the start of a line."""
     line = inline(text, _MAX_PARAGRAPH_LENGTH)
     first, space, rest = line.partition(" ")
     return line if not line or _PLAIN_START.match(line) else f"{_code(first)}{space}{rest}"
@@ -60,7 +62,9 @@ def bullets(items: list[str]) -> str:
 
 
 def table(content: ReportTable, total: int = 0) -> str:
-    """`total` is the number of rows that there were, where `content` has only the first."""
+    """Returns a Markdown table. `total` is the full row count, if `content` has only the first
+    rows.
+    """
     if not content.rows:
         return ""
     cells = [
@@ -68,7 +72,7 @@ def table(content: ReportTable, total: int = 0) -> str:
         for row in (content.headers, *content.rows)
     ]
     rule = ["---:" if numeric else "---" for numeric in numeric_columns(content.rows)]
-    # Not padded: one long value would widen every row, and a ticket has a size limit.
+    # Cells are not padded: one long value would widen every row, and a ticket has a size limit.
     lines = [f"| {' | '.join(row)} |" for row in (cells[0], rule, *cells[1:])]
     count = max(2, count_within(lines, _MAX_BLOCK_BYTES))
     more = max(total, len(content.rows)) - (count - 2)
@@ -84,7 +88,7 @@ def code_block(text: str, language: str) -> str:
 
 
 def details_block(title: str, blocks: list[str], name: str = "") -> str:
-    """`name` is the user's text, and `title` ours."""
+    """Returns a folded block. `name` comes from the user and is escaped, but `title` is not."""
     body = "\n\n".join(filter(None, blocks))
     named = (
         f" <code>{html.escape(shorten_end(_safe_text(name), _MAX_CELL_LENGTH))}</code>"

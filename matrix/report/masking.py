@@ -1,4 +1,4 @@
-"""Takes a run's private variables and arguments out of all that is meant to leave the machine."""
+"""Masks a run's private variables and arguments in everything that may leave the machine."""
 
 import contextlib
 import functools
@@ -27,14 +27,14 @@ Model = TypeVar("Model", bound=BaseModel)
 _GROUPS = ("models", "environments")
 _NAME_FIELDS = {"name", "environment", "baseline", "candidate"}
 _SETTINGS_FIELDS = {"settings", "facts", "witnesses"}
-# No variable or argument is quoted in these. Any other field is taken for a sentence.
+# These fields never quote a variable or an argument. Other fields are masked as free text.
 _PUBLIC_FIELDS = {
     *("launcher", "metric", "workload", "workloads", "folder", "spec", "version", "created"),
     *("layers", "operators", "nodes", "op", "provider", "runtime", "precision", "unwitnessed"),
     *("loaded", "hashes", "outputs", "graph", "model", "models", "inputs", "script", "package"),
 }
 _MIN_WORD_LENGTH = 3
-# All arguments are numbered together, so that a replay can ask for each by its number.
+# All arguments are numbered in one group, so that a replay can ask for each by its number.
 _ARGUMENT_GROUP = ""
 
 
@@ -56,7 +56,10 @@ def _maskable_fields(kind: type[BaseModel]) -> list[str]:
 
 
 class ValueMasker:
-    """Values that differ get labels that differ, by a count that says nothing of the value."""
+    """Replaces private values with numbered labels.
+
+    Different values get different labels, and a label's number reveals nothing about the value.
+    """
 
     def __init__(self, is_project_file: Callable[[str], bool] = lambda _: False) -> None:
         self._disclosure = DisclosurePolicy(
@@ -64,9 +67,9 @@ class ValueMasker:
             lambda name, value: self._label(_ARGUMENT_GROUP, name, value),
             is_project_file,
         )
-        # By variable, the label of each of its values.
+        # For each variable, the label of each of its values.
         self._groups: dict[str, dict[str, str]] = {}
-        # By the name or flag that it follows, and the value.
+        # The labels, by the variable name or flag before the value, and by the value.
         self._named: dict[tuple[str, str], str] = {}
         self._settings: dict[tuple[str, str], str] = {}
         self._names: dict[str, str] = {}
@@ -87,7 +90,10 @@ class ValueMasker:
     def register_settings(
         self, written: list[tuple[str, Any]], settings: list[tuple[str, str]]
     ) -> None:
-        """`written` has leaves as a spec has them, and `settings` as results show them."""
+        """Assigns labels to the private values in flat settings.
+
+        `written` has the values as the spec gives them, and `settings` as results show them.
+        """
         for key, value in (*written, *settings):
             for match in secrets.HIDDEN_LABEL_PATTERN.finditer(str(value)):
                 self._groups.setdefault(_group(key), {})[match[0]] = match[0]
@@ -101,6 +107,7 @@ class ValueMasker:
             self.mask_setting(key, value)
 
     def register_names(self, names: Iterable[str]) -> None:
+        """Assigns each environment name a unique masked name."""
         for name in names:
             if name not in self._names:
                 masked = self._without_settings(name)
@@ -137,7 +144,7 @@ class ValueMasker:
         return text
 
     def mask_code(self, text: str) -> str:
-        """Only where a value follows its name: in code, the same word may mean something else."""
+        """Masks a value only after its name, because in code the same word may mean something else."""
         for (name, value), label in sorted(
             self._named.items(), key=lambda entry: -len(entry[0][1])
         ):
@@ -147,10 +154,11 @@ class ValueMasker:
         return text
 
     def mask_text(self, text: str) -> str:
+        """Masks every private value in free text."""
         words = {
             value: label
             for value, label in self.labels.items()
-            # A name that the user gave to an environment is shown in any case.
+            # A name that the user gave to an environment is always shown.
             if len(value) >= _MIN_WORD_LENGTH and self._names.get(value) != value
         }
         text = self.mask_code(self._without_settings(text))
@@ -160,7 +168,7 @@ class ValueMasker:
         return masked_dockerfile(text, self._disclosure)
 
     def mask_spec(self, document: dict[str, Any]) -> dict[str, Any]:
-        """A resolved spec."""
+        """Returns a masked copy of a resolved spec."""
         masked = dict(document)
         for group in document.keys() & _GROUPS:
             masked[group] = {
@@ -174,7 +182,7 @@ class ValueMasker:
         return masked
 
     def _mask_log_path(self, path: str) -> str:
-        """An environment's folder has its name, and a hash of that name."""
+        """Hides an environment's folder in a path, because the folder has the name and its hash."""
         for name, masked in self._names.items():
             path = path if name == masked else path.replace(safe_file_name(name), "*")
         return path
@@ -195,7 +203,7 @@ class ValueMasker:
         return self._mask_log_path(value) if field == "log" else self.mask_text(value)
 
     def mask_record(self, record: Model) -> Model:
-        """A summary, a finding, a manifest or any part of one."""
+        """Returns a masked copy of a summary, a finding, a manifest or any part of these."""
         if isinstance(record, Difference | UntestedDifference):
             key = record.key if isinstance(record, Difference) else "".join(record.settings[:1])
             values = {side: getattr(record, side) for side in ("baseline", "candidate")}
@@ -222,7 +230,7 @@ def _spec_settings(run: RunFolder) -> list[tuple[str, Any]]:
 
 def _project_files(run: RunFolder, folders: list[Path]) -> Callable[[str], bool]:
     if not os.path.isabs(run.manifest.spec):
-        # A bundle lacks the project, and its arguments were checked when it was made.
+        # A bundle has no project folder, and its arguments were checked when the bundle was made.
         return lambda word: bool(re.fullmatch(r"[\w./-]+\.\w{2,5}", word))
 
     def is_project_file(word: str) -> bool:
@@ -233,7 +241,10 @@ def _project_files(run: RunFolder, folders: list[Path]) -> Callable[[str], bool]
 
 
 def masker_for(run: RunFolder | None, summary: Summary | None = None) -> ValueMasker:
-    """All that it knows comes from the run's own files, so any shell gives the same mask."""
+    """Returns the masker for a run or a summary.
+
+    The masker uses only the run's files, so the result does not depend on the caller's shell.
+    """
     written = _spec_settings(run) if run else []
     listed = run.manifest.environments if run else summary.environments if summary else []
     settings = [pair for environment in listed for pair in environment.settings.items()]

@@ -1,4 +1,4 @@
-"""Each environment's figure, and how it stands against the baseline."""
+"""Builds the overview tables, with each environment's figure and verdict against the baseline."""
 
 import math
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from matrix.report import phases, words
 from matrix.report.sections import ReportTable
 from matrix.spec.launchers import launcher_title
 
-# Environments beyond this many are summed up by axis.
+# With more environments than this, the overview has a row for each value of each axis.
 MAX_OVERVIEW_ROWS = 12
-# The figures that a metric, where it is the run's, already gives.
+# For each metric, the field of a measurement that estimates the same quantity.
 _FIELD_BY_METRIC = {
     "latency": "median_ms",
     "p99": "p99_ms",
@@ -35,6 +35,7 @@ class OverviewRow:
 
 
 def outputs_word(compared: list[Comparison]) -> str:
+    """Returns one word for the outputs of all the comparisons: the worst result."""
     results = {
         comparison.outputs
         for comparison in compared
@@ -47,7 +48,7 @@ def _as_shown(measurement: Measurement, metric: str, scale: float) -> Measuremen
     update = {key: value * scale for key in _SPREAD_FIELDS if (value := getattr(measurement, key))}
     if (key := _FIELD_BY_METRIC.get(metric)) and measurement.value:
         update[key] = measurement.value
-    # Lanes overlap and a paced run waits, so there the rate does not follow from the time.
+    # Streams overlap and a paced run waits, so their frame rate does not follow from the time.
     if metric == "throughput" and measurement.value:
         update["fps"] = 1e3 / measurement.value
         update |= {} if measurement.lanes else {"median_ms": measurement.value}
@@ -61,12 +62,15 @@ def _as_shown(measurement: Measurement, metric: str, scale: float) -> Measuremen
 
 
 def with_consistent_figures(summary: Summary) -> Summary:
-    """The verdict's figure replaces any other estimate of the same thing, for every table."""
+    """Returns a summary in which the verdict's figure replaces other estimates of that quantity.
+
+    All tables then agree with the verdict.
+    """
     measured = {
         (measurement.workload, measurement.environment): measurement
         for measurement in summary.measurements
     }
-    # A candidate's percentiles get the correction for drift that its time has.
+    # A candidate's percentiles get the same correction for drift as the candidate's time.
     scales = {}
     for comparison in summary.comparisons if summary.metric == "latency" else ():
         if comparison.paired and comparison.baseline_value and comparison.candidate_value:
@@ -85,6 +89,7 @@ def with_consistent_figures(summary: Summary) -> Summary:
 
 
 def baseline_and_candidate_figures(summary: Summary, comparison: Comparison) -> str:
+    """Returns text such as `7.81 → 15.2 ms`, or an empty string if a figure is missing."""
     for gap in (phase for phase in comparison.phases if phase.phase == comparison.phase):
         return phases.figures(gap)
     old, new = comparison.baseline_value, comparison.candidate_value
@@ -92,6 +97,7 @@ def baseline_and_candidate_figures(summary: Summary, comparison: Comparison) -> 
 
 
 def title(summary: Summary, name: str, measured: list[Measurement]) -> str:
+    """Returns the title line: workload, runtimes, devices, launchers and number of launches."""
     if not measured or summary.is_pasted:
         return name
     names = {measurement.environment for measurement in measured}
@@ -116,7 +122,7 @@ def title(summary: Summary, name: str, measured: list[Measurement]) -> str:
 
 
 def _noise(share: float) -> str:
-    """No time falls by more than 100%."""
+    """Formats the noise. From 100% on it is a factor, because a time cannot fall by more than 100%."""
     return f"±{share * 100:.1f}%" if share < 1 else f"up to {1 + share:.1f}×"
 
 
@@ -127,7 +133,7 @@ def rows(
     baselines = {summary.baseline, *(comparison.baseline for comparison in compared)}
     noises = [comparison.noise for comparison in compared if comparison.noise is not None]
     baseline = "baseline" + (f" (noise {_noise(max(noises))})" if noises else "")
-    # A verdict on the start-up or the whole run would not match a bare time.
+    # If a verdict is about the start-up or the whole run, the figure must say that it is per frame.
     by_phase = any(map(phases.deciding_phase, compared))
     overview_rows = []
     for measurement in measured:
@@ -136,7 +142,7 @@ def rows(
         verdict = words.verdict_words(comparison) if comparison else verdict
         verdict += phases.phase_suffix(comparison) if comparison else ""
         unit = METRICS[summary.metric].unit if all(map(words.time_unit, compared)) else ""
-        figure = words.quantity(measurement.value, unit) + (" a frame" if by_phase else "")
+        figure = words.quantity(measurement.value, unit) + (" per frame" if by_phase else "")
         overview_rows.append(OverviewRow(measurement.environment, figure, verdict, comparison))
     return overview_rows
 
@@ -164,7 +170,7 @@ def table(summary: Summary, listed: list[OverviewRow], first: str = "environment
 
 
 def _largest_gap(compared: list[Comparison]) -> str:
-    """The largest slowdown, or else the largest gain."""
+    """Describes the largest slowdown, or else the largest speed-up."""
     gaps = [comparison for comparison in compared if words.has_gap(comparison)]
     if not gaps:
         return "-"
@@ -179,6 +185,7 @@ def _largest_gap(compared: list[Comparison]) -> str:
 
 
 def workload_summary_table(summary: Summary) -> ReportTable:
+    """Returns a table that counts each candidate's verdicts over all workloads."""
     table_rows = []
     for name in dict.fromkeys(comparison.candidate for comparison in summary.comparisons):
         compared = sorted(
@@ -187,11 +194,13 @@ def workload_summary_table(summary: Summary) -> ReportTable:
         )
         tally = words.count_labels(map(words.verdict_label, compared))
         table_rows.append([name, tally, _largest_gap(compared), outputs_word(compared)])
-    return ReportTable("", ["environment", "over the workloads", "furthest", "outputs"], table_rows)
+    return ReportTable(
+        "", ["environment", "over the workloads", "largest gap", "outputs"], table_rows
+    )
 
 
 def uncompared_table(summary: Summary) -> ReportTable:
-    """Each workload's figure, where there is no verdict to sum up."""
+    """Returns a table of each workload's figures, for a run that has no verdicts."""
     metric = METRICS[summary.metric]
     table_rows = [
         [

@@ -1,16 +1,16 @@
-"""A program's start-up, steady rate and whole run in words, and when in the run its gap arises."""
+"""Describes a program's start-up, steady rate and whole run, and when in the run its gap arises."""
 
 from matrix.compare.summary import Comparison, GapPattern, PhaseGap
 from matrix.report import words
 from matrix.report.sections import ReportLine, ReportSection, optional_section
 
 _TITLES = {"startup": "start-up", "steady": "steady rate", "whole": "whole run"}
-# What a ratio is the time of, where that is not a frame.
+# The words that follow a ratio for a phase other than the steady rate.
 _RATIO_SUFFIXES = {"startup": " to start up", "whole": " for a whole run"}
 
 
 def deciding_phase(comparison: Comparison) -> PhaseGap | None:
-    """The phase behind the verdict, unless that is the steady rate."""
+    """Returns the phase that the verdict is about, or None for the steady rate."""
     return next(
         (gap for gap in comparison.phases if gap.phase == comparison.phase != "steady"), None
     )
@@ -22,7 +22,7 @@ def phase_suffix(comparison: Comparison) -> str:
 
 def figures(gap: PhaseGap) -> str:
     if gap.phase == "steady":
-        return words.format_change(gap.baseline_ms, gap.candidate_ms, "ms a frame")
+        return words.format_change(gap.baseline_ms, gap.candidate_ms, "ms per frame")
     return words.format_change(gap.baseline_ms / 1e3, gap.candidate_ms / 1e3, "s")
 
 
@@ -46,7 +46,7 @@ def phase_sections(comparison: Comparison | None) -> list[ReportSection]:
         return []
     lines = [
         ReportLine(
-            _TITLES[gap.phase], (figures(gap), words.format_ratio(gap.ratio, gap.low, gap.high))
+            _TITLES[gap.phase], (figures(gap), words.format_estimate(gap.ratio, gap.low, gap.high))
         )
         for gap in comparison.phases
     ]

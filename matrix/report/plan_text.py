@@ -1,4 +1,4 @@
-"""What `matrix plan` prints."""
+"""Writes the text that `matrix plan` prints."""
 
 from matrix.provision.overview import CompileEstimate, PlannedEnvironment, PlanOverview
 from matrix.report.text import format_columns, printable

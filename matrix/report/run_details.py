@@ -1,4 +1,4 @@
-"""What a report takes from the run folder, beside the summary."""
+"""Reads the data that a report needs from the run folder, in addition to the summary."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -24,21 +24,23 @@ _QUANTIZED = re.compile(r"uantize|QLinear|Integer|NBits")
 
 @dataclass(frozen=True)
 class EnvironmentTimings:
+    """One environment's times, for the charts."""
+
     environment: str
-    # Evenly spaced, so that they have the shape of the samples in less room.
+    # Evenly spaced quantiles, which have the same distribution as the samples and take less room.
     quantiles_ms: list[float]
-    # For each launch, the place of its first block in the run, and each block's time.
+    # For each launch, the position of its first block in the run, and each block's time.
     launches: list[tuple[int, list[float]]]
 
 
 @dataclass(frozen=True)
 class RunDetails:
-    """Empty for pasted text."""
+    """The data from the run folder. All fields are empty for pasted text."""
 
     created: str = ""
     version: str = ""
     spec: str = ""
-    # It is then left out: one that is cut short would still run, as another spec.
+    # A damaged spec is left out, because a truncated spec would still run, as a different spec.
     is_spec_damaged: bool = False
     # By environment.
     facts: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -46,7 +48,7 @@ class RunDetails:
     timings: dict[str, list[EnvironmentTimings]] = field(default_factory=dict)
 
     def with_short_names(self, names: ShortNames) -> "RunDetails":
-        """With the short names that the rest of the report has."""
+        """Returns a copy that uses the same short names as the rest of the report."""
         short = names.environments
         return replace(
             self,
@@ -84,7 +86,7 @@ def _timings(run: RunFolder, workload: str, names: list[str]) -> list[Environmen
 def _facts(run: RunFolder, description: EnvironmentFingerprint) -> dict[str, str]:
     facts = comparable_facts(description)
     if operators := {operator for _, operator, _, _ in run.graph(description)}:
-        # A converted model is described by the graph that it was made from.
+        # A converted model's fingerprint has the original graph, so the setting is checked too.
         precision = run.environment(description.environment).settings.get("precision", "")
         is_quantized = precision.lower() == "int8" or any(map(_QUANTIZED.search, operators))
         facts["quantized"] = "yes" if is_quantized else "no"
@@ -96,7 +98,7 @@ def _masked_spec_text(run: RunFolder, mask: ValueMasker) -> str:
         document = to_plain_data(read_stored_spec_document(run))
     except MatrixError:
         return ""
-    # A lock's hashes would fill the ticket. A bundle has them.
+    # A lock's hashes would fill the ticket, and a bundle already has the hashes.
     brief = {
         name: without_verification_keys(settings)
         for name, settings in document["environments"].items()

@@ -1,14 +1,15 @@
-"""Fits the pieces of a report into one screen of a terminal, the most needed first."""
+"""Fits the parts of a report into one terminal screen. The most important parts get room first."""
 
 import re
 import shlex
 import textwrap
 from dataclasses import dataclass
 
-from matrix.report.fit import ReportPart, shorten_middle, show_what_fits
+from matrix.report.fit import ReportPart, shorten_list, shorten_middle, show_what_fits
 from matrix.report.sections import ReportLine, ReportSection, ReportTable
 from matrix.report.short_names import MAX_NAME_LENGTH
 from matrix.report.text import format_columns, labelled_lines, printable
+from matrix.report.words import counted
 
 SCREEN_LINES, SCREEN_WIDTH = 40, 100
 _INDENT = 9
@@ -19,6 +20,8 @@ _MIN_COLUMN_WIDTH, _GUTTER = 12, 2
 
 @dataclass
 class ScreenPart(ReportPart):
+    """A part of the terminal report."""
+
     # The lines may be wider than the screen, because they hold code.
     may_be_wide: bool = False
 
@@ -34,7 +37,7 @@ def wrapped(text: str, width: int = SCREEN_WIDTH) -> list[str]:
 
 
 def _wrap_command(command: str) -> list[str]:
-    """A long command, broken between its words as a shell allows."""
+    """Breaks a long command between its words, with the shell's line continuations."""
     try:
         words = list(map(shlex.quote, shlex.split(command)))
     except ValueError:
@@ -59,7 +62,10 @@ def _with_code(text: str, code: str, is_fitted: bool) -> list[str]:
 
 
 def _narrow_table(headers: list[str], rows: list[list[str]], width: int) -> list[str]:
-    """The widest column gives way while it can. Names were shortened once, and stay as they are."""
+    """Returns a table's lines, after narrowing the widest columns until the table fits.
+
+    The first column stays wide enough for environment names, which are already shortened.
+    """
     widths = [max(map(len, column)) for column in zip(*filter(None, [headers, *rows]), strict=True)]
     min_widths = [max(len(header), _MIN_COLUMN_WIDTH) for header in headers or [""] * len(widths)]
     min_widths[0] = MAX_NAME_LENGTH
@@ -67,13 +73,15 @@ def _narrow_table(headers: list[str], rows: list[list[str]], width: int) -> list
     for _ in range(excess):
         if spare := [n for n, column_width in enumerate(widths) if column_width > min_widths[n]]:
             widths[max(spare, key=widths.__getitem__)] -= 1
-    return format_columns(
-        headers, [list(map(shorten_middle, row, widths)) for row in rows]
-    ).splitlines()
+    cells = [
+        [shorten_list(first, widths[0]), *map(shorten_middle, rest, widths[1:])]
+        for first, *rest in rows
+    ]
+    return format_columns(headers, cells).splitlines()
 
 
 def _row_lines(start: str, last: str, is_fitted: bool) -> list[str]:
-    """A row that is too long breaks before its last cell, or between that cell's phrases."""
+    """Breaks a row that is too long before its last cell, or between the phrases of that cell."""
     if not is_fitted or len(start) + len(last) <= _TEXT_WIDTH:
         return [start + last]
     first, *phrases = re.split(r"(?<=[,;]) ", last)
@@ -103,11 +111,14 @@ def _entries(lines: list[ReportLine], is_fitted: bool) -> list[list[str]]:
 
 
 def section_lines(section: ReportSection, count: int | None = None) -> list[str]:
-    """Without a count it is all there, at any width."""
+    """Returns the first `count` entries, fitted to the screen.
+
+    If `count` is None, returns all entries without wrapping.
+    """
     shown = section.lines[:count]
     lines = [line for entry in _entries(shown, count is not None) for line in entry]
     if more := len(section.lines) - len(shown) + section.omitted_count:
-        remark = f"(and {more} more)"
+        remark = f"(and {counted(more, f'more {section.entry_noun}')})"
         has_room = not shown[-1].code and len(lines[-1]) + len(remark) + 2 <= _TEXT_WIDTH
         lines[-1:] = [f"{lines[-1]}  {remark}"] if has_room else [lines[-1], remark]
     return labelled_lines(section.label, lines)
@@ -130,13 +141,13 @@ def table_part(table: ReportTable) -> ScreenPart:
     def draw(count: int) -> list[str]:
         more = len(table.rows) - count
         lines = _narrow_table(table.headers, table.rows[:count], SCREEN_WIDTH)
-        return lines + [f"and {more:,} more"] * bool(more)
+        return lines + [f"and {counted(more, 'more row')}"] * bool(more)
 
     return ScreenPart(len(table.rows), draw)
 
 
 class TerminalScreen:
-    """Paragraphs of blocks, which start out empty and are granted room in the order of need."""
+    """A screen of paragraphs, whose parts start empty and grow when `allocate_lines` is called."""
 
     def __init__(self, paragraphs: list[list[ScreenPart]], lines: int) -> None:
         self._paragraphs, self._lines = paragraphs, lines

@@ -1,4 +1,4 @@
-"""The pieces that every rendering knows how to lay out. They hold plain, unescaped text."""
+"""Defines the parts of a report that every format can lay out. They hold plain, unescaped text."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from enum import StrEnum
 
 
 class SectionLabel(StrEnum):
-    """The labels of points that a format orders or treats specially. Any other text works too."""
+    """The section labels that a format orders or treats specially. Other labels are allowed too."""
 
     FAILED = "Failed"
     SKIPPED = "Skipped"
@@ -15,7 +15,7 @@ class SectionLabel(StrEnum):
     CAUSE = "Cause"
     FIX = "Fix"
     SECURITY = "Security"
-    AXIS = "Axis"
+    AXIS = "Effect"
     WHERE = "Where"
     CAUTION = "Caution"
     HOW = "How"
@@ -30,7 +30,7 @@ class ReportTable:
     title: str
     headers: list[str]
     rows: list[list[str]]
-    # It is for look-up: folded on a page, and the first to go from a terminal.
+    # A secondary table is folded on a page, and is the first to be dropped from a terminal.
     is_secondary: bool = False
 
 
@@ -39,41 +39,43 @@ class ReportLine:
     text: str
     # Figures that follow the text, and line up with those of the other lines.
     cells: tuple[str, ...] = ()
-    # To be copied as it is.
+    # Code or a command, which the reader copies unchanged.
     code: str = ""
 
 
 @dataclass(frozen=True)
 class ReportSection:
-    """The lines under one label, such as Where or Fix. The first matters most."""
+    """The lines under one label, such as Where or Fix. The first line is the most important."""
 
     label: str
     lines: list[ReportLine]
-    # How many further ones are only in the details.
+    # The number of further lines that appear only in the details.
     omitted_count: int = 0
+    # What one line is, for the remark that counts the lines that are not shown.
+    entry_noun: str = "line"
 
 
 @dataclass(frozen=True)
 class FirstScreen:
-    """A report's first screen."""
+    """The content that a report shows first, independent of the format."""
 
-    # The headline, then what goes with it.
+    # The headline, then the sentences that qualify the headline.
     sentences: list[str]
     sections: list[ReportSection]
     tables: list[ReportTable] = field(default_factory=list)
-    # What only the run's author can do. It stays in the terminal.
+    # Steps that only the run's author can take. Only the terminal shows them.
     author_advice: list[ReportLine] = field(default_factory=list)
-    # What any reader can do instead, for a page or a ticket.
+    # Steps that any reader can take. A page or a ticket shows them instead of `author_advice`.
     next_steps: list[ReportLine] = field(default_factory=list)
     # Figures that follow the first sentence. Each format separates the two in its own way.
     figures: str = ""
     # A sentence that a page or a ticket puts first. The terminal leaves this sentence out.
     conclusion: str = ""
-    # Points that the reader must see before the sentences.
+    # Sections that the reader must see before the sentences.
     warnings: list[ReportSection] = field(default_factory=list)
 
     def split_next_steps(self) -> tuple[list[ReportLine], list[ReportSection]]:
-        """Returns the lines of the point Next, and all the other points."""
+        """Returns the lines of the section Next, and all the other sections."""
         steps = [
             line
             for section in self.sections
@@ -93,6 +95,6 @@ class FirstScreen:
 
 
 def optional_section(label: str, lines: Iterable[ReportLine | str | None]) -> list[ReportSection]:
-    """No point where there is nothing to say, so that it can be unpacked into a list."""
+    """Returns a list with one section, or an empty list if there are no lines."""
     present = [ReportLine(line) if isinstance(line, str) else line for line in lines if line]
     return [ReportSection(label, present)] if present else []

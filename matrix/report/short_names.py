@@ -1,4 +1,4 @@
-"""Long names, shortened once for the whole report to what tells them apart."""
+"""Shortens long names once for the whole report, keeping the parts that tell the names apart."""
 
 import itertools
 import re
@@ -15,11 +15,11 @@ MAX_NAME_LENGTH = 44
 _MAX_VALUE_LENGTH = 16
 _NEXT_PART = re.compile(r",(?=[\w.-]+=)")
 _ASSIGNMENT = re.compile(r"([\w.-]+)=(.*)", re.S)
-# The folders of a path, and then the words of a name. A version is one word.
+# Patterns that split a value into folders, and then into words. A version is one word.
 _PIECES = (re.compile(r"[^/\\]+|."), re.compile(r"\d[\d.]*\d|[^\W_]+|.", re.S))
 _NAMING_FIELDS = ("name", "environment", "baseline", "candidate")
 
-# For each name, the value of each of its keys. A name that is no KEY=VALUE has the key "".
+# For each name, the value of each of its keys. A name that is not KEY=VALUE has the key "".
 NameParts = list[dict[str, str]]
 Named = TypeVar("Named", bound=StoredModel)
 
@@ -56,7 +56,7 @@ def _trimmed(values: Iterable[str]) -> dict[str, str]:
 
 
 def _assigned(label: str, value: str) -> str:
-    """A requirement such as `==1.26` or `>=2` brings its own sign."""
+    """Joins a key and a value. A requirement such as `==1.26` or `>=2` replaces the equals sign."""
     return label.removesuffix("=") + value if value[:1] in tuple("=<>~!") else label + value
 
 
@@ -87,7 +87,10 @@ def _shorter_variants(names: NameParts) -> Iterator[list[str]]:
 
 
 def _truncate(names: list[str], longest: int) -> list[str]:
-    """Those that a cut would make alike lose what they share first, and at worst get a number."""
+    """Cuts names to `longest` characters, and keeps them unique.
+
+    Names that would become equal first lose their shared parts, and get a number as a last resort.
+    """
     collisions: dict[str, list[str]] = {}
     for name in names:
         collisions.setdefault(shorten_name(name, longest), []).append(name)
@@ -103,7 +106,7 @@ def _truncate(names: list[str], longest: int) -> list[str]:
 
 
 def short_names(names: Iterable[str], longest: int = MAX_NAME_LENGTH) -> dict[str, str]:
-    """Names that are all short enough stay as they are. No two come out alike."""
+    """Returns a unique short name for each name. No name changes if all are short enough."""
     full = best = list(dict.fromkeys(names))
     for short in _shorter_variants(list(map(_parts, full))):
         if max(map(len, best), default=0) > longest and len(set(short)) == len(full):
@@ -122,7 +125,7 @@ class ShortNames:
         self._full_names = {short: full for full, short in self.environments.items()}
 
     def full_name(self, environment: str) -> str:
-        """As a command needs it."""
+        """Returns the full name for an environment's short name, as a command needs it."""
         return self._full_names.get(environment, environment)
 
     def shorten_record(self, record: Named) -> Named:
@@ -144,6 +147,7 @@ class ShortNames:
 
     @property
     def legend(self) -> ReportTable:
+        """A table of the shortened names with their full names."""
         pairs = (*self.environments.items(), *self.workloads.items())
         rows = [[short, full] for full, short in pairs if short != full]
         return ReportTable("Names in full", ["name", "stands for"], rows, is_secondary=True)

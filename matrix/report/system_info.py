@@ -1,4 +1,4 @@
-"""What the issue templates of OpenCV and onnxruntime ask about a system."""
+"""Builds the table of system facts that the issue templates of OpenCV and onnxruntime ask for."""
 
 from matrix.compare.summary import EnvironmentStatus
 from matrix.engines import ENGINES, engine_of_fingerprint

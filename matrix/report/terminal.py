@@ -1,4 +1,4 @@
-"""The report as text for a terminal: one screen, or everything."""
+"""Renders a report as text for a terminal, either as one screen or in full."""
 
 import shlex
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from matrix.report.sections import (
 from matrix.report.text import format_columns, printable
 from matrix.report.view import Report
 
-# The labels that keep their room longest, and in this order. The others follow as they come.
+# The sections that get room first, in this order. Other sections follow in their own order.
 _LABELS_BY_PRIORITY = (
     *(
         SectionLabel.FAILED,
@@ -36,14 +36,14 @@ _LABELS_BY_PRIORITY = (
     ),
     *(SectionLabel.ACCEPT, SectionLabel.SCOPE),
 )
-# A command ends with a line of paths, and this with one that says how to see the rest.
+# Lines reserved for the hint about the full report, and for the paths that a command prints last.
 _CLOSING_LINES = 3
 _FEW_ENTRIES = 3
 _BEFORE_FIGURES = " " * 6
 
 
 def _sections(report: Report, first_screen: FirstScreen) -> list[ReportSection]:
-    """Advice to the author joins the next steps."""
+    """Returns all sections for the terminal. The advice to the author is added to Next."""
     steps, others = first_screen.split_next_steps()
     return [
         *failures.failure_sections(report.display_summary),
@@ -54,7 +54,7 @@ def _sections(report: Report, first_screen: FirstScreen) -> list[ReportSection]:
 
 
 def _detail_tables(report: Report) -> list[ReportTable]:
-    """The tables that this kind of run is made for."""
+    """Returns the tables that are specific to this kind of run, such as the precision table."""
     if report.is_pasted:
         [comparison] = report.comparisons
         return [gap_breakdown.operator_table(comparison), gap_breakdown.layer_table(comparison)]
@@ -63,7 +63,7 @@ def _detail_tables(report: Report) -> list[ReportTable]:
 
 
 def _sentences(first_screen: FirstScreen) -> list[str]:
-    """Figures that have no room beside their sentence go below it together."""
+    """Returns the sentences. Figures that do not fit beside the headline get their own line."""
     sentences = first_screen.sentences_with_figures(_BEFORE_FIGURES)
     if first_screen.figures and len(sentences[0]) > screen.SCREEN_WIDTH:
         sentences[:1] = first_screen.sentences[0], first_screen.figures
@@ -114,8 +114,8 @@ def _one_screen(report: Report, first_screen: FirstScreen, is_brief: bool) -> st
 
 def _full_report_hint(report: Report) -> str:
     command = shlex.join(["matrix", "report", report.stored_at, "--all"])
-    is_stored = report.stored_at and len(command) < screen.SCREEN_WIDTH - 12
-    return f"Everything: {command}" if is_stored else "Add --all for everything."
+    is_stored = report.stored_at and len(command) < screen.SCREEN_WIDTH - 13
+    return f"Full report: {command}" if is_stored else "Add --all for the full report."
 
 
 def _full_sections(report_sections: list[ReportSection]) -> str:
@@ -163,9 +163,10 @@ def _everything(report: Report, first_screen: FirstScreen) -> Iterator[str]:
 def render_text(
     report: Report, spec: str | None = None, everything: bool = False, is_brief: bool = False
 ) -> str:
-    """With `spec`, a gap comes with the command that finds its cause.
+    """Returns the report as text.
 
-    A brief one, as `why` prints it, has no title and no table of experiments.
+    If `spec` is given, the report includes the command that finds a gap's cause. A brief report,
+    which `why` prints, has no title and no table of experiments.
     """
     first_screen = report.first_screen(spec)
     if everything:

@@ -1,4 +1,4 @@
-"""Text in columns, for a terminal."""
+"""Formats text in columns for a terminal, and removes characters that are unsafe to print."""
 
 import re
 
@@ -7,14 +7,14 @@ from tabulate import tabulate
 _NUMBER = re.compile(
     r"-|unknown|in noise|(under )?[-+]?[\d,.]+(e-\d+)?( ?(%|ms|mJ|MiB|KiB|[kMG]B))?"
 )
-# Controls, line separators, overrides of the writing direction, and what XML cannot hold.
+# Control characters, line separators, text direction overrides, and characters invalid in XML.
 _UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
 
 
 def printable(text: str) -> str:
-    """A name must not move the cursor or break a row."""
+    """Replaces unprintable characters with spaces, so a name cannot move the cursor or break a row."""
     return _UNPRINTABLE.sub(" ", text)
 
 
@@ -23,7 +23,7 @@ def longest_word(text: str) -> int:
 
 
 def numeric_columns(rows: list[list[str]]) -> list[bool]:
-    """Which columns to align right. The first names the row, whatever it looks like."""
+    """Returns for each column whether it holds numbers. The first column always counts as text."""
     return [
         bool(position) and all(map(_NUMBER.fullmatch, column))
         for position, column in enumerate(zip(*rows, strict=True))
@@ -34,7 +34,7 @@ def format_columns(headers: list[str], rows: list[list[str]]) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
     align = ["right" if is_number else "left" for is_number in numeric_columns(cells)]
     titles = [printable(header) for header in headers]
-    # As a row, since tabulate pads its own headers.
+    # The headers are passed as a row, because tabulate would pad real headers.
     lines = [titles, *cells] if titles else cells
     return tabulate(lines, tablefmt="plain", disable_numparse=True, colalign=align)
 

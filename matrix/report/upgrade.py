@@ -1,4 +1,4 @@
-"""The Upgrade line: which version to move to, and under which settings."""
+"""Writes the Upgrade section, which says which version to move to, and under which settings."""
 
 from dataclasses import dataclass
 
@@ -16,9 +16,9 @@ _UNDECIDED = "is inconclusive"
 
 @dataclass(frozen=True)
 class _UpgradeCheck:
-    """One upgrade under one choice of the other settings."""
+    """The result of one upgrade under one choice of the other settings."""
 
-    # Those settings, such as `threads=2`. It is empty where they do not vary.
+    # The other settings, such as `threads=2`. The text is empty if they do not vary.
     condition: str
     # Why the upgrade is not safe, as a phrase that follows the release's name.
     objection: str = ""
@@ -108,7 +108,8 @@ def _releases(summary: Summary, upgrades: list[Upgrade]) -> list[_NewRelease]:
             varied_keys = {
                 k: None for k in varied_keys if k not in differing_keys(sides[0], sides[-1])
             }
-        # A release that ran under one choice of settings is safe only there, if others were run.
+        # A release that ran with only one of several choices of settings is safe only with that
+        # choice.
         if len(group) == 1 and group[0].reference not in (None, summary.baseline):
             varied_keys = dict.fromkeys(differing_keys(sides[-1], settings[summary.baseline]))
         checks = []
@@ -146,7 +147,7 @@ def _objections(release: _NewRelease) -> str:
 def _rejection(release: _NewRelease) -> str:
     if release.safe_conditions:
         safe = words.abbreviated_list(release.safe_conditions)
-        return f"{release.name} is safe only with {safe}. It {_objections(release)}."
+        return f"{release.name} is safe only with {safe}. The release {_objections(release)}."
     return f"{release.name} {_objections(release)}."
 
 
@@ -157,13 +158,13 @@ def _recommendation(release: _NewRelease, metric: str) -> str:
         speed = "at least " * (len(release.checks) > 1) + words.format_gap_size(
             release.worst_ratio, metric
         )
-    noun = "It" if METRICS[metric].is_warm_time else f"Its {METRICS[metric].title}"
+    noun = "This release" if METRICS[metric].is_warm_time else f"Its {METRICS[metric].title}"
     tested = f" with {conditions}" if conditions else ""
     return f"Move to {release.name}. {noun} is {speed}{tested}, and its outputs match."
 
 
 def upgrade_sections(summary: Summary) -> list[ReportSection]:
-    """Returns nothing unless one baseline was compared, and some environment is newer than it."""
+    """Returns the Upgrade section, if the run has one baseline and a newer environment."""
     if {comparison.baseline for comparison in summary.comparisons} != {summary.baseline}:
         return []
     runtimes = {
@@ -194,7 +195,7 @@ def upgrade_sections(summary: Summary) -> list[ReportSection]:
         )
         stay = f"Stay on {current}" + (" for now" if is_open else "")
         if rejected[0].safe_conditions:
-            stay = "It depends on the settings"
+            stay = "The choice depends on the settings"
         return optional_section(SectionLabel.UPGRADE, [f"{stay}. {reasons[0]}", *reasons[1:]])
     lines = [" ".join([_recommendation(safe[0], summary.metric), *reasons[:1]]), *reasons[1:]]
     near_best = min(release.worst_ratio for release in safe) * (1 + summary.tolerance)

@@ -1,4 +1,4 @@
-"""One comparison in a sentence: the verdict against its baseline, and the reasons to doubt it."""
+"""Describes one comparison in sentences: the verdict, and the reasons to doubt the verdict."""
 
 from matrix.compare.summary import Comparison, SampleComparison
 from matrix.compare.verdict import INTERIM_ANALYSES
@@ -9,7 +9,10 @@ from matrix.report import gap_breakdown, phases, words
 def _single_sample_sentence(comparison: SampleComparison) -> str:
     if not comparison.layers and not (comparison.baseline_ms and comparison.candidate_ms):
         differences = words.counted(len(comparison.differences), "difference")
-        return f"{comparison.candidate} has {differences} from {comparison.baseline}. No times, no verdict."
+        return (
+            f"{comparison.candidate} has {differences} from {comparison.baseline}. There are no "
+            "times, so there is no verdict."
+        )
     text = f"{comparison.candidate} against {comparison.baseline}"
     if comparison.ratio:
         verb = (
@@ -17,20 +20,22 @@ def _single_sample_sentence(comparison: SampleComparison) -> str:
         )
         unit = words.time_unit(comparison)
         text = (
-            f"{comparison.candidate} {verb} {words.quantity(comparison.candidate_ms, unit)} against "
+            f"{comparison.candidate} {verb} {words.quantity(comparison.candidate_ms, unit)} "
+            "against "
             f"{words.quantity(comparison.baseline_ms, unit)} in {comparison.baseline}"
         )
     if comparison.without_unit:
-        holds = ", so this holds only if both use the same one" if comparison.ratio else ""
+        holds = ", so the comparison holds only if the units match" if comparison.ratio else ""
         text = (
-            f"The unit of time in {words.abbreviated_list(comparison.without_unit)} is unknown{holds}. "
+            f"The unit of time in {words.abbreviated_list(comparison.without_unit)} is "
+            f"unknown{holds}. "
             f"{text}"
         )
     return f"{text}{gap_breakdown.single_sample_clause(comparison)}. One sample gives no verdict."
 
 
 def is_same_or_not_slower(comparison: Comparison) -> bool:
-    """Whether it is called the same, or at least not slower."""
+    """Returns whether the verdict is `same`, or a slowdown is ruled out."""
     return comparison.verdict == "same" or (
         comparison.verdict == "inconclusive" and bool(comparison.not_slower)
     )
@@ -47,7 +52,11 @@ def verdict_sentence(
     figures: str = "",
     names_place: bool = True,
 ) -> str:
-    """`figures` are those of the two sides, in the metric's unit."""
+    """Returns the verdict as a sentence.
+
+    `figures` has both sides' values in the metric's unit. With `names_place`, the sentence also
+    says where the gap is.
+    """
     if isinstance(comparison, SampleComparison):
         return _single_sample_sentence(comparison)
     metric = METRICS[comparison.metric]
@@ -61,11 +70,14 @@ def verdict_sentence(
     worse = words.direction(comparison.metric, "slower")
     if _nothing_varied(comparison):
         return (
-            f"{pair}: nothing was varied. Their workers found the same, so this says nothing "
+            f"{pair}: nothing was varied. No read-back value differs, so this says nothing "
             f"about {words.abbreviated_list(comparison.unwitnessed)}."
         )
     if comparison.verdict == "same":
-        return f"{name} has the same {metric.title} as {comparison.baseline}{figures}, within {within}."
+        return (
+            f"{name} has the same {metric.title} as {comparison.baseline}{figures}, within "
+            f"{within}."
+        )
     if is_same_or_not_slower(comparison):
         verb = f"is not {worse}" if metric.is_warm_time else f"has no {worse} {metric.title}"
         return f"{name} {verb} than {comparison.baseline} by more than {within}{figures}."
@@ -77,18 +89,21 @@ def verdict_sentence(
     verb = f"is {size}" if metric.is_warm_time else f"has {size} {metric.title}"
     location = gap_breakdown.location_clause(comparison) if names_place else ""
     location = " in total time, from occasional stalls" if comparison.by_totals else location
-    return f"{name} {verb} than {comparison.baseline}{phases.phase_suffix(comparison)}{figures}{location}."
+    return (
+        f"{name} {verb} than "
+        f"{comparison.baseline}{phases.phase_suffix(comparison)}{figures}{location}."
+    )
 
 
 def inconclusive_range(comparison: Comparison) -> list[str]:
-    """Says what an inconclusive comparison leaves possible. It gives no estimate."""
+    """Returns sentences on which gaps an inconclusive comparison still allows, with no estimate."""
     is_open = comparison.verdict == "inconclusive" and not (
         is_same_or_not_slower(comparison) or _nothing_varied(comparison)
     )
     if not is_open or comparison.emulated or (comparison.heap and comparison.heap.decides):
         return []
     if not (comparison.low and comparison.high) or comparison.launches < INTERIM_ANALYSES[0]:
-        return [f"It had too few launches for a verdict ({comparison.launches})."]
+        return [f"A verdict needs more than {words.counted(comparison.launches, 'launch')}."]
     if not comparison.low <= 1 <= comparison.high and not comparison.largest_gap:
         return []
     bounds = f"{words.format_ratio(comparison.low)} to {words.format_ratio(comparison.high)}"
@@ -105,12 +120,12 @@ def inconclusive_range(comparison: Comparison) -> list[str]:
 
 
 def depends_on_heap(comparison: Comparison) -> bool:
-    """Whether the two states of the heap leave the comparison without an answer."""
+    """Returns whether there is no verdict because results with and without heap trimming differ."""
     return bool(comparison.heap and comparison.heap.decides and not comparison.not_slower)
 
 
 def essential_caveats(comparison: Comparison) -> list[str]:
-    """What must never be parted from the claim."""
+    """Returns the caveats that must always appear together with the verdict."""
     caveats = words.heap_dependence(comparison, is_large=True)
     if comparison.heap and depends_on_heap(comparison):
         caveats += [words.heap_states(comparison.heap), *filter(None, [comparison.to_settle])]
@@ -120,12 +135,13 @@ def essential_caveats(comparison: Comparison) -> list[str]:
         and not comparison.nothing_varied
     ):
         caveats.append(
-            f"Nothing read back shows that {words.abbreviated_list(comparison.unwitnessed)} took effect."
+            f"No read-back value shows that {words.abbreviated_list(comparison.unwitnessed)} "
+            "took effect."
         )
     if ratio := comparison.contradicting_layers_ratio:
         caveats.append(
-            "Doubt this result: in a separate pass, its layers took "
-            f"{words.format_ratio(ratio)} the time."
+            "This result is doubtful: in a separate pass, the candidate's layers took "
+            f"{words.format_ratio(ratio)} the baseline's time."
         )
     return caveats
 
@@ -135,7 +151,10 @@ def all_caveats(comparison: Comparison) -> list[str]:
 
 
 def scope(comparison: Comparison) -> str | None:
-    """A program's scope is always given, since it says which frames were timed."""
+    """Returns the conditions under which a verdict of `same` or not slower holds.
+
+    A program's scope is returned for any verdict, because it says which frames were timed.
+    """
     return (
         comparison.scope
         if (is_same_or_not_slower(comparison) or comparison.phase)
@@ -147,8 +166,8 @@ def scope(comparison: Comparison) -> str | None:
 def standalone_verdict(
     comparison: Comparison, tolerance: float, name_workload: bool = False
 ) -> str:
-    """All of it, for a place where the sentence stands alone."""
-    holds = [f"That holds {scope(comparison)}."] if scope(comparison) else []
+    """Returns the verdict with its scope and essential caveats, for use outside a full report."""
+    holds = [f"This result holds {scope(comparison)}."] if scope(comparison) else []
     differ = [words.outputs_sentence(comparison)] if comparison.outputs == "differ" else []
     sentence = verdict_sentence(comparison, tolerance, name_workload)
     return " ".join(

@@ -1,4 +1,4 @@
-"""What a report says, as plain text in pieces. A rendering only lays them out and escapes them."""
+"""Collects the content of a report as plain text. The formats only lay out and escape this text."""
 
 import shlex
 from dataclasses import dataclass, replace
@@ -35,35 +35,40 @@ _BEFORE_NEXT = (
 
 @dataclass(frozen=True)
 class WorkloadTables:
+    """The title and the tables of one workload."""
+
     name: str
     title: str
     rows: list[overview.OverviewRow]
     overview: ReportTable
     figures: ReportTable
-    # Only those that this run has figures for: streams, stages, pace and so on.
+    # The tables that only some runs have data for: streams, stages, pace and so on.
     extra_tables: list[ReportTable]
 
 
 def _merge_repeated_notes(notes: list[str], workloads: list[str]) -> list[str]:
-    """Of the notes that differ only in the workload that they begin with, the first will do."""
+    """Merges notes that differ only in the workload name at their start."""
     groups: dict[str, list[str]] = {}
     for note in notes:
         workload = max((w for w in workloads if note.startswith(f"{w} ")), key=len, default="")
         groups.setdefault(note.removeprefix(workload), []).append(note)
     return [
-        first + (f" The same goes for {words.counted(len(rest), 'more workload')}." if rest else "")
+        first
+        + (f" This also applies to {words.counted(len(rest), 'more workload')}." if rest else "")
         for first, *rest in groups.values()
     ]
 
 
 class Report:
+    """The content of the report on one run, and on the run's investigation if there is one."""
+
     def __init__(self, summary: Summary, investigation: InvestigationResult | None = None) -> None:
-        # Formats for programs take this one. All that people read has the short names.
+        # Machine-readable formats use `summary`. Text for people uses `display_summary`.
         self.summary = summary
         self.names = ShortNames(summary)
         self.display_summary = overview.with_consistent_figures(self.names.shorten_summary(summary))
         self.investigation = self.names.shorten_record(investigation) if investigation else None
-        # The one that most needs attention first.
+        # The most urgent comparison comes first.
         self.comparisons = words.most_urgent_first(self.display_summary.comparisons)
         self.is_pasted = summary.is_pasted
 
@@ -73,7 +78,7 @@ class Report:
         return self.summary.folder if self.summary.file_name else ""
 
     def first_screen(self, spec: str | None) -> FirstScreen:
-        """`spec` is the file that the reader would give to a further command, if there is one."""
+        """Returns the first screen. `spec` is the file for suggested commands, if one exists."""
         finding = self.investigation or self.display_summary
         screen = FINDINGS[type(finding)](
             finding, ReportContext(self.display_summary, self.names, spec)
@@ -88,11 +93,13 @@ class Report:
         replay = shlex.join(["matrix", "replay", self.summary.folder])
         return replace(
             screen,
-            author_advice=[ReportLine("Unzip it for its files. To measure it here:", code=replay)],
+            author_advice=[
+                ReportLine("Unzip the bundle to see its files. To measure it here:", code=replay)
+            ],
         )
 
     def document_sections(self, first_screen: FirstScreen) -> list[ReportSection]:
-        """The points of a page or a ticket, whose reader cannot follow the author's advice."""
+        """Returns the sections for a page or a ticket, without the advice to the author."""
         missing = failures.failure_sections(self.display_summary)
         if not first_screen.next_steps:
             return [*missing, *first_screen.sections]
@@ -139,7 +146,7 @@ class Report:
 
     @cached_property
     def workloads(self) -> list[WorkloadTables]:
-        """The one that most needs attention first."""
+        """The tables of each workload, with the most urgent workload first."""
         names = [
             *(comparison.workload for comparison in self.comparisons),
             *self.names.workloads.values(),
@@ -157,7 +164,7 @@ class Report:
 
     @property
     def overviews(self) -> list[ReportTable]:
-        """Every result where they are about a dozen, and otherwise a table that sums them up."""
+        """The tables of all results, or a summary table if there are more than about a dozen."""
         summary = self.display_summary
         tables = [workload.overview for workload in self.workloads if workload.rows]
         if len(tables) > 1 and not summary.comparisons:
@@ -170,7 +177,7 @@ class Report:
             summed = axis_effects.summary_by_axis(summary)
             if 0 < len(summed.rows) < len(tables[0].rows):
                 return [summed]
-            # A screen may not hold them all, so those that need attention come first.
+            # The rows may not fit on a screen, so the most urgent rows come first.
             order = [summary.baseline, *(comparison.candidate for comparison in self.comparisons)]
             rows = sorted(tables[0].rows, key=lambda row: [*order, row[0]].index(row[0]))
             return [replace(tables[0], rows=rows)]
@@ -195,6 +202,7 @@ class Report:
 
     @property
     def inputs(self) -> list[str]:
+        """A line for each workload, with the shapes and the source of its inputs."""
         shapes: dict[str, dict[str, None]] = {}
         for measurement in self.display_summary.measurements:
             shapes.setdefault(measurement.workload, {}).update(

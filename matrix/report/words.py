@@ -1,4 +1,4 @@
-"""Figures and verdicts in words. Every rendering takes its sentences from here."""
+"""Formats numbers, ratios and verdicts. All report formats share these functions."""
 
 import math
 import re
@@ -17,16 +17,16 @@ from matrix.compare.summary import (
 from matrix.metrics import METRICS, MIN_GROWTH_BYTES
 
 _MAX_NAMES = 3
-# The factor between the heap's two ratios from which either alone would mislead.
+# If the ratios with and without heap trimming differ by this factor, either alone would mislead.
 _LARGE_HEAP_FACTOR = 1.25
 _SIZE_UNITS = (("GB", 10**9), ("MB", 10**6), ("kB", 10**3), ("bytes", 1))
 _QUOTED = re.compile(r"`([^`]+)`")
-# In capitals, so that nobody takes it for `match` at a glance.
+# The word is in capitals, so that a reader cannot mistake it for `match`.
 OUTPUTS_DIFFER = "DIFFER"
 
 
 def number(value: float | None) -> str:
-    """Three significant digits, without an exponent."""
+    """Formats a number with three significant digits and no exponent."""
     if value is None:
         return "-"
     decimals = next(
@@ -62,7 +62,7 @@ def quantity(value: float | None, unit: str) -> str:
 
 
 def time_unit(comparison: Comparison) -> str:
-    """Nothing where pasted text gives none."""
+    """Returns `ms`, or an empty string for pasted text that gives no unit."""
     return "" if isinstance(comparison, SampleComparison) and comparison.without_unit else "ms"
 
 
@@ -75,17 +75,19 @@ def percent(share: float | None) -> str:
 
 
 def precise_percent(share: float | None) -> str:
-    """For errors and their bounds, which are often far below 1%."""
+    """Formats a share with two significant digits, for errors that are often far below 1%."""
     if share is None:
         return "-"
     return "under 0.001%" if 0 < share < 1e-5 else f"{float(f'{share * 100:.2g}'):g}%"
 
 
 def counted(count: int, noun: str) -> str:
+    """Returns a count with its noun, in the plural if needed."""
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
 def abbreviated_list(names: Iterable[str]) -> str:
+    """Joins the distinct names with commas and `and`. A long list ends with `and N more`."""
     listed = list(dict.fromkeys(names))
     if len(listed) > _MAX_NAMES:
         listed[_MAX_NAMES - 1 :] = [f"{len(listed) - _MAX_NAMES + 1} more"]
@@ -93,7 +95,7 @@ def abbreviated_list(names: Iterable[str]) -> str:
 
 
 def without_backticks(text: str) -> str:
-    """Messages quote a command with backticks, which a page or a ticket would show as they are."""
+    """Replaces backticks with quotes, because a page or a ticket would show the backticks."""
     return _QUOTED.sub(r'"\1"', text)
 
 
@@ -112,20 +114,26 @@ def format_ratio(
     return " ".join(filter(None, [f"{_factor(ratio)}×", word, interval(low, high)]))
 
 
+def format_estimate(ratio: float, low: float | None, high: float | None) -> str:
+    """Returns a ratio with its interval. One launch gives no interval, and the text says so."""
+    return format_ratio(ratio, low, high, "" if low and high else "(unconfirmed)")
+
+
 def direction(metric: str, verdict: str) -> str:
-    """`slower` and `faster` are for times. Anything else is higher or lower."""
+    """Returns the verdict's word: `slower` or `faster` for warm times, else `higher` or `lower`."""
     size_words = {"slower": "higher", "faster": "lower"}
     return verdict if METRICS[metric].is_warm_time else size_words.get(verdict, verdict)
 
 
 def format_gap_size(ratio: float, metric: str) -> str:
-    """A speed-up reads as `2.00× faster`, never as 0.50."""
+    """Formats a ratio with its direction. A speed-up reads as `2.00× faster`, never as 0.50."""
     return format_ratio(
         max(ratio, 1 / ratio), word=direction(metric, "slower" if ratio > 1 else "faster")
     )
 
 
 def format_directed_ratio(ratio: float, low: float, high: float, verdict: str, metric: str) -> str:
+    """Formats a ratio with its direction and interval. A speed-up is inverted."""
     if verdict == "faster":
         ratio, low, high = 1 / ratio, 1 / high, 1 / low
     return format_ratio(ratio, low, high, direction(metric, verdict))
@@ -140,9 +148,9 @@ def intervals_overlap(one: Comparison | Effect, other: Comparison | Effect) -> b
 
 
 def urgency_key(comparison: Comparison) -> tuple[int, float]:
-    """Sorts the comparison that most needs attention first."""
+    """Returns a sort key that puts the comparison that most needs attention first."""
     rank = {"slower": 0, "faster": 2, "inconclusive": 3}.get(comparison.verdict, 4)
-    # By the end of the interval nearest to 1: the gap that is certain.
+    # The end of the interval that is nearest to 1 gives the part of the gap that is certain.
     gap = (
         min(abs(math.log(end or 1)) for end in (comparison.low, comparison.high)) if rank < 3 else 0
     )
@@ -150,7 +158,11 @@ def urgency_key(comparison: Comparison) -> tuple[int, float]:
 
 
 def most_urgent_first(comparisons: Iterable[Comparison]) -> list[Comparison]:
-    """By urgency. Of those that cannot be told from the worst, the earliest leads."""
+    """Sorts comparisons by urgency.
+
+    If several confidence intervals overlap that of the most urgent comparison, the earliest of
+    these comparisons comes first.
+    """
     listed = list(comparisons)
     order = sorted(listed, key=urgency_key)
     if not order:
@@ -166,7 +178,7 @@ def most_urgent_first(comparisons: Iterable[Comparison]) -> list[Comparison]:
 
 
 def verdict_label(comparison: Comparison) -> str:
-    """The verdict in the words of its metric, or what is known in place of one."""
+    """Returns the verdict's word for the metric, or a more exact label for an inconclusive one."""
     if comparison.verdict == "inconclusive" and comparison.not_slower:
         return f"not {direction(comparison.metric, 'slower')}"
     if comparison.heap and comparison.heap.decides:
@@ -179,6 +191,7 @@ def count_labels(labels: Iterable[str]) -> str:
 
 
 def verdict_words(comparison: Comparison | SideGap) -> str:
+    """Returns the verdict with its ratio and confidence interval."""
     if isinstance(comparison, SampleComparison):
         return f"{format_ratio(comparison.ratio)}, no verdict" if comparison.ratio else "no verdict"
     if not (comparison.ratio and comparison.low and comparison.high):
@@ -192,6 +205,7 @@ def verdict_words(comparison: Comparison | SideGap) -> str:
 
 
 def brief_verdict(comparison: Comparison) -> str:
+    """Returns the verdict with the size of a gap, but without a confidence interval."""
     return (
         format_gap_size(comparison.ratio, comparison.metric)
         if has_gap(comparison) and comparison.ratio
@@ -200,14 +214,15 @@ def brief_verdict(comparison: Comparison) -> str:
 
 
 def other_metric_gap(gap: SideGap) -> str:
+    """Describes a gap in a metric other than the run's main metric."""
     metric, floor = METRICS[gap.metric], MIN_GROWTH_BYTES / 1024
     if gap.metric == "growth" and min(gap.baseline or 0, gap.candidate or 0) <= floor:
-        # The floor is no measurement, so there is no ratio to it.
+        # The floor is not a measured value, so a ratio to the floor would mean nothing.
         sides = (
             quantity(value, metric.unit) if value and value > floor else "none seen"
             for value in (gap.baseline, gap.candidate)
         )
-        return f"{metric.title} an inference: {' → '.join(sides)}"
+        return f"{metric.title} per inference: {' → '.join(sides)}"
     figures = format_change(gap.baseline, gap.candidate, metric.unit)
     return f"{metric.title} {figures}, {verdict_words(gap)}"
 
@@ -221,13 +236,16 @@ def _heap_state(state: HeapState) -> str:
 
 def heap_states(states: HeapStates) -> str:
     return (
-        f"Where the allocator keeps freed buffers the ratio is {_heap_state(states.kept)}. "
-        f"Where it returns them to the kernel it is {_heap_state(states.returned)}."
+        f"If the allocator keeps freed memory, the ratio is {_heap_state(states.kept)}. "
+        f"If freed memory goes back to the kernel, the ratio is {_heap_state(states.returned)}."
     )
 
 
 def heap_dependence(comparison: Comparison, is_large: bool) -> list[str]:
-    """Where the heap's states share a verdict but not a ratio, by much or by little."""
+    """Returns a caveat if heap trimming changes the size of the gap but not the verdict.
+
+    `is_large` selects whether to report only a large change or only a small change.
+    """
     states = comparison.heap
     if not states or (states.decides and not comparison.not_slower):
         return []
@@ -237,6 +255,7 @@ def heap_dependence(comparison: Comparison, is_large: bool) -> list[str]:
 
 
 def cautions(comparison: Comparison) -> list[str]:
+    """Returns the lesser caveats of a comparison, for the Caution section."""
     sentences = []
     if comparison.twins_differ:
         sentences.append(
@@ -245,7 +264,7 @@ def cautions(comparison: Comparison) -> list[str]:
     sentences += heap_dependence(comparison, is_large=False)
     if not comparison.paired and not isinstance(comparison, SampleComparison):
         drift = ", so the interval allows for drift" if METRICS[comparison.metric].drifts else ""
-        sentences.append(f"Not paired: the two did not take turns{drift}.")
+        sentences.append(f"Not paired: the two environments did not take turns{drift}.")
     if comparison.outputs == "unchecked" and comparison.agreement and comparison.agreement.detail:
         sentences.append(f"Outputs are unchecked: {comparison.agreement.detail}.")
     if comparison.outputs == "match" and (names := comparison.constant_inputs):
@@ -278,6 +297,7 @@ def outputs_sentence(comparison: Comparison, noun: str = "Outputs") -> str:
 
 
 def mechanism_lines(comparison: Comparison, advises: bool = True) -> list[str]:
+    """Returns the lines of the How section. With `advises`, each line ends with what to try."""
     lines = [
         mechanism.text + (f". Try {mechanism.advice}" if advises and mechanism.advice else "")
         for mechanism in comparison.mechanisms
@@ -286,6 +306,10 @@ def mechanism_lines(comparison: Comparison, advises: bool = True) -> list[str]:
 
 
 def hints(comparison: Comparison) -> list[str]:
-    """They are all about speed, and so say nothing of a gap in memory or energy."""
+    """Returns the possible causes. All hints are about speed, so other metrics get no hints."""
     is_a_time = METRICS[comparison.metric].unit == "ms"
-    return [f"Suspicion about the slower one: {hint}." for hint in comparison.hints if is_a_time]
+    return [
+        f"Possible cause in the slower environment: {hint}."
+        for hint in comparison.hints
+        if is_a_time
+    ]

@@ -9,7 +9,7 @@ const create = (tag, properties) => Object.assign(document.createElement(tag), p
 const classOf = (text) => (/\S{25}/.test(text) ? "long unbroken" : text.length > 10 ? "long" : "");
 const valueOf = (cell) => parseFloat(cell.replace(/^\[|,(?=\d)/g, ""));
 
-// Cells without a figure, such as "unknown", come last either way.
+// Cells without a figure, such as "unknown", come last in both sort directions.
 function ordered(rows, { column, descending, byValue }) {
   if (column === undefined) return rows;
   const isKnown = (row) => !byValue || !Number.isNaN(valueOf(row[column]));
@@ -39,7 +39,7 @@ function makeLayerTable(element, groupings) {
 
   function fill() {
     const { headers, numeric, rows, total } = groupings[grouping.value];
-    // The chart labels a layer as "…/end/of/name (Operator)", and that must find it too.
+    // The chart labels a layer as "…/end/of/name (Operator)", and a search for that label must find the layer.
     const searchWords = search.value.toLowerCase().split(/[\s()…]+/);
     const all = rows.map((row) => row.map((index) => texts[index]));
     const nameOf = (row) => row.filter((_, column) => column < 2 && !numeric[column]).join(" ").toLowerCase();

@@ -1,4 +1,4 @@
-"""The interface between a kind of finding and the code that reports findings."""
+"""Defines the interface between a kind of finding and the code that reports findings."""
 
 import shlex
 from dataclasses import dataclass

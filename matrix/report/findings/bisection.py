@@ -1,4 +1,4 @@
-"""The first screen of `matrix bisect`."""
+"""Writes the first screen of the report of `matrix bisect`."""
 
 import shlex
 from collections.abc import Iterator
@@ -21,8 +21,8 @@ from matrix.report.sections import (
 from matrix.requirements import format_requirement
 
 _NEWEST_RELEASE_WORDS = {
-    True: "still shows it",
-    False: "no longer shows it",
+    True: "still has the change",
+    False: "no longer has the change",
     None: "gave no clear answer",
 }
 
@@ -30,7 +30,7 @@ _NEWEST_RELEASE_WORDS = {
 def _sentences(bisection: Bisection) -> Iterator[str]:
     is_timed = bisection.change != "outputs"
     if not (bisection.first_bad and bisection.step):
-        yield f"No release is named: {bisection.reason}."
+        yield f"No release was identified: {bisection.reason}."
         if is_timed and bisection.gap.verdict != "inconclusive":
             yield f"{bisection.bad} has {gap_words(bisection.gap, bisection.metric)} of {bisection.good}."
         return
@@ -42,14 +42,14 @@ def _sentences(bisection: Bisection) -> Iterator[str]:
     first = f"{bisection.package} {bisection.first_bad}"
     yield f"{first} is the first release with the change: it has {change} {bisection.last_good}."
     if bisection.skipped_between:
-        yield f"It may have come in {', '.join(bisection.skipped_between)}, which could not be run."
+        yield f"The change may have come in {', '.join(bisection.skipped_between)}, which could not be run."
     if bisection.newest_gap:
         size = f": {ratio_words(bisection.newest_gap)}" if is_timed else ""
         yield f"The newest release, {bisection.newest}, {_NEWEST_RELEASE_WORDS[bisection.newest_shows_it]}{size}."
 
 
 def _releases(bisection: Bisection) -> ReportTable:
-    """In the order of their versions, with the two ends that the search began from."""
+    """Returns a table of the tested releases and both ends of the range, in version order."""
     size = (
         f": {ratio_words(bisection.gap)} that of {bisection.good}"
         if bisection.change != "outputs"
@@ -68,7 +68,7 @@ def _releases(bisection: Bisection) -> ReportTable:
     }
     if bisection.newest and bisection.newest_gap:
         result = {True: "bad", False: "good", None: "unclear"}[bisection.newest_shows_it]
-        rows.setdefault(bisection.newest, [result, "the newest"])
+        rows.setdefault(bisection.newest, [result, "the newest release"])
     for version, remark in ((bisection.last_good, "last good"), (bisection.first_bad, "first bad")):
         if version in rows:
             rows[version][0] = remark
@@ -83,7 +83,7 @@ def _pin_advice(bisection: Bisection, end_comparison: Comparison | None) -> list
     changed = {
         difference.key for difference in (end_comparison.differences if end_comparison else [])
     }
-    # A runtime that was compiled is in no distribution.
+    # A runtime that was built from source has no package to pin.
     names = (
         [name for name in engine.distributions if f"packages.{name}" in changed]
         if engine
@@ -102,7 +102,10 @@ def _pin_advice(bisection: Bisection, end_comparison: Comparison | None) -> list
 
 
 def sections(bisection: Bisection, context: ReportContext) -> FirstScreen:
-    """The run itself compares the two given releases. Those between are among its steps."""
+    """Returns the first screen.
+
+    The run's summary compares the two ends of the range. The releases between are in `probes`.
+    """
     end_comparison = next(iter(context.summary.comparisons), None)
     timed = end_comparison if bisection.change != "outputs" else None
     where_lines = (
@@ -119,7 +122,10 @@ def sections(bisection: Bisection, context: ReportContext) -> FirstScreen:
             ReportLine(f"These times compare {bisection.good} with {bisection.bad}.")
         )
     others = ", ".join(f"{d.key} {d.baseline} → {d.candidate}" for d in bisection.also_changed)
-    also = f"That step also changed {others}. The explain command can tell them apart."
+    also = (
+        f"That release also changed {others}. To find which change is the cause, run matrix "
+        "explain."
+    )
     differ = (
         [f"In {bisection.bad}, {changed_outputs.difference_detail(end_comparison)}"]
         if end_comparison and end_comparison.outputs == "differ"

@@ -1,4 +1,4 @@
-"""The first screen of a run: changed outputs, the verdict, its axis, where and how, what to do."""
+"""Writes the first screen of a run's report: changed outputs, the verdict, details and next steps."""
 
 import math
 import shlex
@@ -27,14 +27,14 @@ from matrix.report.sections import (
 from matrix.report.upgrade import upgrade_sections
 
 _SIMILAR_LOG_RATIO = 0.2
-# Four times the launches halve an interval.
+# Four times as many launches halve a confidence interval.
 _BUDGET_FACTOR, _MIN_SECONDS = 4, 30
-# Memory grows a page at a time, so up to a page an inference the ratio is one of roundings.
+# Memory grows by whole pages, so a ratio below one page per inference only reflects rounding.
 _PAGE_KIB = 4
 
 
 def _notable_gaps(comparison: Comparison) -> list[SideGap]:
-    """The clear gaps in other metrics, less those that tell nothing new."""
+    """Returns the clear gaps in other metrics, except gaps that only repeat the main result."""
 
     def is_notable(gap: SideGap) -> bool:
         if gap.metric == "growth":
@@ -52,7 +52,7 @@ def other_metric_lines(comparison: Comparison) -> list[str]:
 
 
 def _other_metrics_by_workload(ranked: list[Comparison]) -> list[str]:
-    """A line for each environment, metric and direction, with the first workload's figures."""
+    """Returns a line per environment, metric and direction, with the first workload's figures."""
     groups: dict[tuple[str, str, str], list[tuple[str, SideGap]]] = {}
     for comparison in ranked:
         for gap in _notable_gaps(comparison):
@@ -60,7 +60,7 @@ def _other_metrics_by_workload(ranked: list[Comparison]) -> list[str]:
             groups.setdefault(key, []).append((comparison.workload, gap))
     return [
         f"{name} on {workload}: {words.other_metric_gap(gap)}"
-        + (f"; on {len(others)} more too" if others else "")
+        + (f"; also on {words.counted(len(others), 'more workload')}" if others else "")
         for (name, _, _), ((workload, gap), *others) in groups.items()
     ]
 
@@ -68,13 +68,13 @@ def _other_metrics_by_workload(ranked: list[Comparison]) -> list[str]:
 def _outputs(comparison: Comparison) -> list[str]:
     agreement = comparison.agreement if comparison.outputs == "differ" else None
     return [
-        words.outputs_sentence(comparison, "They"),
+        words.outputs_sentence(comparison, "The outputs"),
         *(changed_outputs.interpretation(agreement) if agreement else []),
     ]
 
 
 def comparison_sections(comparison: Comparison) -> list[ReportSection]:
-    """All that the words can say about one comparison."""
+    """Returns all the text sections about one comparison, for the report's details."""
     return [
         *optional_section(SectionLabel.CAUTION, verdicts.all_caveats(comparison)),
         *optional_section(SectionLabel.SCOPE, [verdicts.scope(comparison)]),
@@ -82,7 +82,7 @@ def comparison_sections(comparison: Comparison) -> list[ReportSection]:
         *phases.phase_sections(comparison),
         *optional_section(SectionLabel.WHERE, gap_breakdown.breakdown_lines(comparison)),
         *optional_section(SectionLabel.HOW, words.mechanism_lines(comparison)),
-        *optional_section("Also", other_metric_lines(comparison)),
+        *optional_section("Metrics", other_metric_lines(comparison)),
         *optional_section(SectionLabel.HINT, words.hints(comparison)),
     ]
 
@@ -104,14 +104,15 @@ def _lines_of_other_comparisons(
 
 
 def _lossy_match_lines(summary: Summary, ranked: list[Comparison]) -> list[str]:
-    """At a lower precision `match` has a wide bound, so the bound is given."""
+    """Returns the error and its limit for lower precisions, where `match` allows a large error."""
     lossy = {
         measurement.environment
         for measurement in summary.measurements
         if measurement.precision not in (None, "fp32")
     }
     return [
-        f"Those of {comparison.candidate} match: {words.error_and_limit(comparison.agreement)}."
+        f"The outputs of {comparison.candidate} match: "
+        f"{words.error_and_limit(comparison.agreement)}."
         for comparison in ranked
         if comparison.outputs == "match" and comparison.candidate in lossy
         if comparison.agreement and comparison.agreement.allowed
@@ -124,7 +125,7 @@ def _tally(ranked: list[Comparison]) -> list[str]:
 
 
 def _overlapping_gaps(ranked: list[Comparison]) -> list[str]:
-    """Names the gaps that the headline's cannot be ranked against."""
+    """Returns a sentence that names the gaps whose confidence intervals overlap the headline's."""
     lead, *others = ranked
     overlapping = [
         f"{comparison.candidate} ({words.brief_verdict(comparison)})"
@@ -134,14 +135,14 @@ def _overlapping_gaps(ranked: list[Comparison]) -> list[str]:
         and words.intervals_overlap(comparison, lead)
     ]
     return (
-        [f"That cannot be told apart from {words.abbreviated_list(overlapping)}."]
+        [f"Too close to rank against this result: {words.abbreviated_list(overlapping)}."]
         if overlapping
         else []
     )
 
 
 def longer_run_advice(summary: Summary, comparison: Comparison, command: str) -> list[ReportLine]:
-    """Returns the step that settles an inconclusive comparison, for a reader with no run folder."""
+    """Returns the step that gives an inconclusive comparison a verdict, without the run folder."""
     if not comparison.to_settle or (comparison.heap and comparison.heap.decides):
         return []
     advice = comparison.advice or Advice()
@@ -153,19 +154,20 @@ def longer_run_advice(summary: Summary, comparison: Comparison, command: str) ->
     code = f"{command} --budget {budget:.0f}s" if command else ""
     return [
         ReportLine(
-            "To settle it, measure for longer on a quiet machine" + ".:"[bool(code)], code=code
+            "To get a verdict, measure for longer on a quiet machine" + ".:"[bool(code)], code=code
         )
     ]
 
 
 def author_advice(summary: Summary) -> list[ReportLine]:
+    """Returns the steps that need the run folder, such as reading a log or resuming."""
     undecided = [
         comparison
         for comparison in summary.comparisons
         if not (comparison.heap and comparison.heap.decides)
     ]
     to_settle = [
-        f"To settle {comparison.candidate}: {comparison.to_settle}"
+        f"For a verdict on {comparison.candidate}: {comparison.to_settle}"
         for comparison in words.most_urgent_first(undecided)
         if comparison.to_settle
     ]
@@ -173,9 +175,9 @@ def author_advice(summary: Summary) -> list[ReportLine]:
         environment.can_resume for environment in summary.environments
     )
     if any(comparison.emulated for comparison in undecided):
-        # The warning at the top has said why.
+        # The warning at the top of the report already gives the reason.
         to_settle = ["Measure on the real system, with a Python or image built for its processor."]
-    advice = ["Add --resume to go on."] if is_cut_off else to_settle[:1]
+    advice = ["Add --resume to continue."] if is_cut_off else to_settle[:1]
     logs = [
         ReportLine(
             f"The log of {environment.name}:", code=str(Path(summary.folder, environment.log))
@@ -195,7 +197,7 @@ def _nothing_compared(summary: Summary) -> str:
 
 
 def explains_timing(ranked: list[Comparison]) -> bool:
-    """Under a headline about changed outputs, only a slowdown is worth explaining."""
+    """Returns whether to explain the timing. If outputs changed, only a slowdown is explained."""
     return ranked[0].verdict == "slower" or not changed_outputs.worst_first(ranked)
 
 
@@ -234,7 +236,7 @@ def sections(summary: Summary, context: ReportContext) -> FirstScreen:
     claim = verdicts.verdict_sentence(
         lead, summary.tolerance, several, figures, names_place=is_timing
     )
-    # The doubts about the leading comparison are among the sentences already.
+    # The essential caveats of the leading comparison are already in the sentences.
     cautions = [*words.cautions(lead), *_lines_of_other_comparisons(ranked, verdicts.all_caveats)]
     lesser += _lossy_match_lines(summary, ranked)
     breakdown = gap_breakdown.breakdown_lines(lead) if is_timing else []
@@ -255,7 +257,7 @@ def sections(summary: Summary, context: ReportContext) -> FirstScreen:
         *optional_section(SectionLabel.CAUTION, cautions),
         *optional_section(SectionLabel.NEXT, _explain_steps(lead, changed, context)),
         *optional_section(
-            "Also",
+            "Metrics",
             _other_metrics_by_workload(ranked)
             if several
             else other_metric_lines(lead) + _lines_of_other_comparisons(ranked, other_metric_lines),

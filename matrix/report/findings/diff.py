@@ -1,4 +1,4 @@
-"""The first screen of `matrix diff`."""
+"""Writes the first screen of the report of `matrix diff`."""
 
 from matrix.compare.summary import DiffSummary
 from matrix.report import difference_text, gap_breakdown, verdicts

@@ -1,4 +1,4 @@
-"""The first screen of `why` and `explain`: the gap, where it is, its cause and the fix."""
+"""Writes the first screen of `why` and `explain`: the gap, where it is, its cause and the fix."""
 
 import math
 import shlex
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from matrix.compare.summary import Comparison, Difference, Summary
 from matrix.investigate.candidate_causes import PROGRAM_FILES
+from matrix.investigate.findings.base import MeasuredRatio
 from matrix.investigate.findings.explanation import Explanation, TestedSettings
 from matrix.metrics import METRICS
 from matrix.report import (
@@ -38,7 +39,7 @@ from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import SettingTrait
 
 _MAX_SETTINGS, _MAX_SUSPECTS, _MAX_VALUE_LENGTH = 10, 6, 30
-# Ruling out only a larger gap than this tells the reader nothing.
+# An upper bound on the gap that is above this share is not worth reporting.
 _MAX_USEFUL_BOUND = 0.25
 
 
@@ -71,7 +72,7 @@ def _claim(
     claim = f"{explanation.candidate} {verb} {size} the {metric.title} of {explanation.baseline}"
     claim += phases.phase_suffix(compared) if compared else ""
     if compared and figures and metric.block_value and not compared.phases:
-        figures += " a frame" if compared.parts else " an inference"
+        figures += " per frame" if compared.parts else " per inference"
     return "  ".join(filter(None, [claim, words.interval(gap.low, gap.high)])), figures
 
 
@@ -90,7 +91,7 @@ def _setting_phrase(key: str) -> str:
 
 
 def _conclusion(explanation: Explanation) -> str:
-    """The cause in a sentence, for a page's headline. In a terminal the Cause line has it."""
+    """Returns the cause as a headline for a page. The terminal shows the Cause section instead."""
     causes = [
         " together with ".join(map(_setting_phrase, cause.settings)) for cause in explanation.causes
     ]
@@ -102,30 +103,30 @@ def _causes(explanation: Explanation) -> Iterator[str]:
     for cause in explanation.causes:
         text = ", together with ".join(cause.origins or cause.settings)
         if cause.removed and cause.removed.ratio:
-            pronoun, title = (
-                "them" if len(cause.settings) > 1 else "it",
-                METRICS[explanation.metric].title,
-            )
-            effect = f"{ratio_words(cause.removed)} its {title} with {pronoun}"
-            text += f". Without {pronoun}, {explanation.candidate} has {effect}"
+            metric = METRICS[explanation.metric]
+            noun = "these settings" if len(cause.settings) > 1 else "this setting"
+            verb = "takes" if metric.is_warm_time else "has"
+            effect = f"{verb} {ratio_words(cause.removed)} of its original {metric.title}"
+            text += f". Without {noun}, {explanation.candidate} {effect}"
         yield text
     if explanation.leaves_a_gap:
         left = words.format_ratio(
             explanation.unexplained or 1, explanation.unexplained_low, explanation.unexplained_high
         )
-        yield f"That leaves {left} unexplained."
+        yield f"A gap of {left} remains unexplained."
     if not explanation.causes:
-        yield "None was confirmed."
+        yield "No cause was confirmed."
 
 
 def _fixes(explanation: Explanation) -> Iterator[ReportLine]:
     is_reversed = explanation.gap.verdict == "faster" and not explanation.agreement
     worse = words.direction(explanation.metric, "slower")
-    whose = f"For {explanation.baseline}, which is the {worse}: " if is_reversed else ""
+    whose = f"For {explanation.baseline}, which is {worse}: " if is_reversed else ""
     for cause in explanation.causes:
         codes = [*cause.fix_code, *[None] * len(cause.fixes)]
         for position, (fix, code) in enumerate(zip(cause.fixes, codes, strict=False)):
-            # Settings that act only together are healed by undoing any one of them.
+            # If settings cause a gap only together, undoing any one of the settings removes the
+            # gap.
             lead = whose or ("Or: " if position else "")
             text = "" if code == fix else words.without_backticks(fix)
             yield ReportLine((lead + text).strip(), code=code or "")
@@ -152,7 +153,7 @@ def _tested_settings_line(tested: TestedSettings, differences: list[Difference])
 
 
 def _suspect_rows(explanation: Explanation, differences: list[Difference]) -> list[list[str]]:
-    """In the order of the differences, which has the likely ones first."""
+    """Returns a row for each untested difference, with the likely differences first."""
     ranks = {difference.key: rank for rank, difference in enumerate(differences)}
     return [
         [
@@ -169,7 +170,7 @@ def _suspect_rows(explanation: Explanation, differences: list[Difference]) -> li
 
 
 def _untested(explanation: Explanation, differences: list[Difference]) -> list[ReportSection]:
-    """Only where no setting accounts for the gap."""
+    """Returns the Untested section, unless a specific setting accounts for the gap."""
     named = [key for cause in explanation.causes for key in cause.settings]
     if named and not any(SETTINGS.has_trait(key, SettingTrait.LOCATION) for key in named):
         return []
@@ -181,12 +182,17 @@ def _untested(explanation: Explanation, differences: list[Difference]) -> list[R
         for name, old, new, reason in _suspect_rows(explanation, differences)[:_MAX_SUSPECTS]
     ]
     return (
-        [ReportSection("Untested", lines, len(explanation.suspects) - len(lines))] if lines else []
+        [ReportSection("Untested", lines, len(explanation.suspects) - len(lines), "difference")]
+        if lines
+        else []
     )
 
 
 def _program_differences(differences: list[Difference]) -> list[str]:
-    """A variable often acts through these. Where no cause is named, they are listed as untested."""
+    """Returns the differences in the program's options and files.
+
+    A variable often acts through these. If no cause is named, they appear under Untested.
+    """
     return [
         f"the two sides ran a different {difference.key.removeprefix('program.files.')}"
         if fingerprint_keys.is_program_file_key(difference.key)
@@ -220,7 +226,8 @@ def _cause_sections(explanation: Explanation, compared: Comparison | None) -> li
         *optional_section(SectionLabel.CAUSE, _causes(explanation)),
         *optional_section(SectionLabel.HOW, how),
         *optional_section(
-            "Also", _program_differences(differences) if explanation.causes and not untested else []
+            "Program",
+            _program_differences(differences) if explanation.causes and not untested else [],
         ),
         *optional_section(SectionLabel.FIX, fixes),
         *optional_section(
@@ -230,25 +237,29 @@ def _cause_sections(explanation: Explanation, compared: Comparison | None) -> li
         *optional_section(SectionLabel.SECURITY, [cause.warning for cause in explanation.causes]),
         *_cleared(explanation, compared),
         *optional_section(
-            "Open",
+            "Unclear",
             [_tested_settings_line(tested, differences) for tested in explanation.unresolved],
         ),
         *untested,
     ]
 
 
+def _experiment_ratio(gap: MeasuredRatio | None) -> str:
+    return words.format_estimate(gap.ratio, gap.low, gap.high) if gap and gap.ratio else "-"
+
+
 def _tables(explanation: Explanation, compared: Comparison | None) -> list[ReportTable]:
     groups = {
         "cause": explanation.causes,
-        "open": explanation.unresolved,
+        "unclear": explanation.unresolved,
         "cleared": explanation.cleared,
     }
     rows = [
         [
             ", ".join(tested.settings),
             result,
-            f"outputs {tested.outputs}" if tested.outputs else ratio_words(tested),
-            ratio_words(tested.removed),
+            f"outputs {tested.outputs}" if tested.outputs else _experiment_ratio(tested),
+            _experiment_ratio(tested.removed),
         ]
         for result, group in groups.items()
         for tested in group
@@ -257,22 +268,27 @@ def _tables(explanation: Explanation, compared: Comparison | None) -> list[Repor
         "settings",
         "result",
         f"added to {explanation.baseline}",
-        f"taken from {explanation.candidate}",
+        f"removed from {explanation.candidate}",
     ]
     if len(explanation.baseline + explanation.candidate) > MAX_NAME_LENGTH:
-        headers[2:] = "added to baseline", "taken from candidate"
+        headers[2:] = "added to baseline", "removed from candidate"
     suspects = _suspect_rows(explanation, compared.differences if compared else [])
     sides = [explanation.baseline, explanation.candidate]
     return [
         ReportTable("Experiments", headers, rows),
-        ReportTable("Untested suspects", ["suspect", *sides, "why"], suspects, is_secondary=True),
+        ReportTable(
+            "Untested differences",
+            ["difference", *sides, "why untested"],
+            suspects,
+            is_secondary=True,
+        ),
     ]
 
 
 def _longer_experiments(explanation: Explanation, command: str) -> ReportLine:
     budget = explanation.advice and explanation.advice.budget
     longer = f"{command} --budget {budget:g}s" if budget else command
-    return ReportLine("To test the open settings for longer:", code=longer)
+    return ReportLine("To test the unclear settings for longer:", code=longer)
 
 
 def _advice(
@@ -281,11 +297,12 @@ def _advice(
     if explanation.interrupted:
         resume = shlex.join(["--resume", "--out", explanation.folder])
         yield ReportLine(
-            "It was interrupted. To go on, add this before the program's command:", code=resume
+            "The search was interrupted. To continue, add this before the program's command:",
+            code=resume,
         )
     if explanation.agreement:
         return
-    # Where the heap decides, the sentences include this advice already.
+    # If the result depends on the heap, the sentences already include this advice.
     is_already_given = compared and verdicts.depends_on_heap(compared)
     if explanation.to_settle and not _has_gap(explanation) and not is_already_given:
         yield ReportLine(explanation.to_settle)

@@ -1,4 +1,4 @@
-"""The first screen of `matrix extract`."""
+"""Writes the first screen of the report of `matrix extract`."""
 
 import shlex
 
@@ -16,11 +16,11 @@ from matrix.report.findings.phrases import gap_words
 from matrix.report.sections import FirstScreen, ReportLine, SectionLabel, optional_section
 
 _MAX_NODES = 3
-_RUN_INTRODUCTION = "Each side checks its versions, and says what to install:"
+_RUN_INTRODUCTION = "The script checks the installed versions, and says what to install:"
 
 
 def _reproduction(extraction: Extraction) -> str:
-    """Whether the reader can rely on the files."""
+    """Returns a sentence that says whether the extracted files reproduce the finding."""
     check = extraction.script_check
     if not extraction.gap_remains:
         return "The small model does not reproduce the finding, so it is not fit for a ticket."
@@ -29,8 +29,10 @@ def _reproduction(extraction: Extraction) -> str:
     if not check:
         return "repro.py has not been run."
     if check.reproduces:
-        return "repro.py was run on both sides, and reproduces it."
-    return f"repro.py does not reproduce it, so it is not fit for a ticket: {check.reason}."
+        return "repro.py was run on both sides, and reproduces the finding."
+    return (
+        f"repro.py does not reproduce the finding, so it is not fit for a ticket: {check.reason}."
+    )
 
 
 def _printed(extraction: Extraction) -> list[str]:
@@ -48,7 +50,9 @@ def _after_extraction(extraction: Extraction) -> ReportLine:
     if extraction.is_reproducible:
         return ReportLine("For a ticket:", code=shlex.join(["matrix", "bundle", extraction.folder]))
     if extraction.random_weights and not extraction.gap_remains:
-        return ReportLine("It may need the real weights. Extract again without --random-weights.")
+        return ReportLine(
+            "The finding may need the real weights. Extract again without --random-weights."
+        )
     return ReportLine(
         "Bundle the original run instead, with --with-model if the model may be shared."
     )
@@ -59,25 +63,28 @@ def sections(extraction: Extraction, context: ReportContext) -> FirstScreen:
         f"{name} ({op})" for name, op in zip(extraction.nodes, extraction.operators, strict=True)
     ]
     location = ", ".join(nodes) if len(nodes) <= _MAX_NODES else f"{len(nodes)} nodes"
-    kinds = [f"The nodes are {', '.join(dict.fromkeys(extraction.operators))}."] * (
+    kinds = [f"The operators are {', '.join(dict.fromkeys(extraction.operators))}."] * (
         len(nodes) > _MAX_NODES
     )
-    result = f"{extraction.candidate} has {gap_words(extraction.gap, extraction.metric)} of {extraction.baseline}"
+    result = (
+        f"{extraction.candidate} has {gap_words(extraction.gap, extraction.metric)} of "
+        f"{extraction.baseline}"
+    )
     outcome = "remains" if extraction.gap_remains else "was not confirmed"
-    claim = f"The gap {outcome} in {location} alone: {result}."
+    claim = f"The gap {outcome} with only {location}: {result}."
     compared = timed = context.summary.comparisons[:1]
     if extraction.change == "outputs":
         agrees = any(comparison.outputs == "match" for comparison in compared)
-        outcome = "agrees with" if agrees else "could not be checked against"
-        outcome = "still gives other outputs than" if extraction.gap_remains else outcome
+        outcome = "gives the same outputs as" if agrees else "could not be checked against"
+        outcome = "still gives different outputs from" if extraction.gap_remains else outcome
         claim, timed = (
-            f"In {location} alone, {extraction.candidate} {outcome} {extraction.baseline}.",
+            f"With only {location}, {extraction.candidate} {outcome} {extraction.baseline}.",
             [],
         )
     first = extraction.first_divergence
     values = "random" if extraction.random_weights else "real"
     runs = "\n".join(f"python {SCRIPT_FILE} {side}" for side in SCRIPT_ROLES)
-    size = f" ({extraction.model_bytes / 1e3:,.1f} kB)" if extraction.model_bytes else ""
+    size = f" ({words.file_size(extraction.model_bytes)})" if extraction.model_bytes else ""
     is_offered = extraction.script and extraction.gap_remains
     is_offered = is_offered and (not extraction.script_check or extraction.script_check.reproduces)
     report_sections = [
@@ -109,7 +116,8 @@ def sections(extraction: Extraction, context: ReportContext) -> FirstScreen:
         *optional_section(
             "Files",
             [
-                f"{MODEL_FILE}{size} and {INPUTS_FILE}, beside this report. Their values are "
+                f"{MODEL_FILE}{size} and {INPUTS_FILE}, beside this report. The weights and "
+                "inputs are "
                 f"{values}."
             ],
         ),

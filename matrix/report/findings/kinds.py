@@ -1,4 +1,4 @@
-"""The table of every kind of finding."""
+"""Maps each kind of finding to the function that writes its first screen."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ FINDINGS: dict[type[Finding], SectionWriter[Any]] = {
 def stored_investigation(run: RunFolder) -> InvestigationResult | None:
     """Returns the result that an investigation stored in a run folder, if there is one."""
     for kind in FINDINGS:
-        # A summary is never read back, because the samples give it again.
+        # A stored summary is never read, because the summary is computed again from the samples.
         if issubclass(kind, InvestigationResult) and (run.folder / kind.file_name).is_file():
             return parse_json_file(kind, run.folder / kind.file_name)
     return None

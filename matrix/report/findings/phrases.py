@@ -1,4 +1,4 @@
-"""Phrases that the reports of several investigations use."""
+"""Provides the phrases that the reports of several investigations use."""
 
 from matrix.investigate.findings.base import MeasuredRatio
 from matrix.metrics import METRICS
@@ -16,5 +16,5 @@ def gap_words(gap: MeasuredRatio, metric: str) -> str:
 def divergence(first_node: str | None, reason_for_none: str | None) -> list[str]:
     """Returns the sentence that names the first node whose values differ, or says why not."""
     if first_node:
-        return [f"The first node whose values part is {first_node}."]
-    return [f"No node is named: {reason_for_none}."] if reason_for_none else []
+        return [f"The first node whose values differ is {first_node}."]
+    return [f"No node was identified: {reason_for_none}."] if reason_for_none else []
