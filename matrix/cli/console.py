@@ -31,7 +31,7 @@ _CLOSED_STREAM_ERRORS = (errno.EPIPE, errno.EIO, errno.EINVAL)
 
 @contextlib.contextmanager
 def _ignore_closed_stream(stream: TextIO) -> Iterator[None]:
-    """Ignores a closed terminal or pipe, as after `head`, so the run and exit code are unchanged."""
+    """Ignores a closed terminal or pipe, as after `head`, so that the run is not affected."""
     try:
         yield
     except OSError as error:

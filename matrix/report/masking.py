@@ -144,7 +144,7 @@ class ValueMasker:
         return text
 
     def mask_code(self, text: str) -> str:
-        """Masks a value only after its name, because in code the same word may mean something else."""
+        """Masks a value only after its name, because the word may have other uses in code."""
         for (name, value), label in sorted(
             self._named.items(), key=lambda entry: -len(entry[0][1])
         ):

@@ -122,7 +122,7 @@ def title(summary: Summary, name: str, measured: list[Measurement]) -> str:
 
 
 def _noise(share: float) -> str:
-    """Formats the noise. From 100% on it is a factor, because a time cannot fall by more than 100%."""
+    """Formats the noise. Noise of 100% or more is a factor, as no time can fall that far."""
     return f"±{share * 100:.1f}%" if share < 1 else f"up to {1 + share:.1f}×"
 
 

@@ -14,7 +14,7 @@ _UNPRINTABLE = re.compile(
 
 
 def printable(text: str) -> str:
-    """Replaces unprintable characters with spaces, so a name cannot move the cursor or break a row."""
+    """Replaces unprintable characters with spaces, so that a name cannot break the layout."""
     return _UNPRINTABLE.sub(" ", text)
 
 

@@ -103,7 +103,7 @@ def inconclusive_range(comparison: Comparison) -> list[str]:
     if not is_open or comparison.emulated or (comparison.heap and comparison.heap.decides):
         return []
     if not (comparison.low and comparison.high) or comparison.launches < INTERIM_ANALYSES[0]:
-        return [f"A verdict needs more than {words.counted(comparison.launches, 'launch')}."]
+        return [f"There were too few launches for a verdict (only {comparison.launches})."]
     if not comparison.low <= 1 <= comparison.high and not comparison.largest_gap:
         return []
     bounds = f"{words.format_ratio(comparison.low)} to {words.format_ratio(comparison.high)}"

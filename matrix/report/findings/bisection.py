@@ -32,7 +32,8 @@ def _sentences(bisection: Bisection) -> Iterator[str]:
     if not (bisection.first_bad and bisection.step):
         yield f"No release was identified: {bisection.reason}."
         if is_timed and bisection.gap.verdict != "inconclusive":
-            yield f"{bisection.bad} has {gap_words(bisection.gap, bisection.metric)} of {bisection.good}."
+            gap = gap_words(bisection.gap, bisection.metric)
+            yield f"{bisection.bad} has {gap} of {bisection.good}."
         return
     change = (
         f"{gap_words(bisection.step, bisection.metric)} of"
@@ -42,10 +43,12 @@ def _sentences(bisection: Bisection) -> Iterator[str]:
     first = f"{bisection.package} {bisection.first_bad}"
     yield f"{first} is the first release with the change: it has {change} {bisection.last_good}."
     if bisection.skipped_between:
-        yield f"The change may have come in {', '.join(bisection.skipped_between)}, which could not be run."
+        skipped = ", ".join(bisection.skipped_between)
+        yield f"The change may have come in {skipped}, which could not be run."
     if bisection.newest_gap:
         size = f": {ratio_words(bisection.newest_gap)}" if is_timed else ""
-        yield f"The newest release, {bisection.newest}, {_NEWEST_RELEASE_WORDS[bisection.newest_shows_it]}{size}."
+        outcome = _NEWEST_RELEASE_WORDS[bisection.newest_shows_it]
+        yield f"The newest release, {bisection.newest}, {outcome}{size}."
 
 
 def _releases(bisection: Bisection) -> ReportTable:

@@ -1,4 +1,4 @@
-"""Writes the first screen of a run's report: changed outputs, the verdict, details and next steps."""
+"""Writes the first screen of a run's report: the verdict, its details and the next steps."""
 
 import math
 import shlex
@@ -134,11 +134,9 @@ def _overlapping_gaps(ranked: list[Comparison]) -> list[str]:
         and words.has_gap(comparison)
         and words.intervals_overlap(comparison, lead)
     ]
-    return (
-        [f"Too close to rank against this result: {words.abbreviated_list(overlapping)}."]
-        if overlapping
-        else []
-    )
+    names = words.abbreviated_list(overlapping)
+    sentence = f"This result cannot be ranked against {names}: the confidence intervals overlap."
+    return [sentence] if overlapping else []
 
 
 def longer_run_advice(summary: Summary, comparison: Comparison, command: str) -> list[ReportLine]:

@@ -196,7 +196,8 @@ def _program_differences(differences: list[Difference]) -> list[str]:
     return [
         f"the two sides ran a different {difference.key.removeprefix('program.files.')}"
         if fingerprint_keys.is_program_file_key(difference.key)
-        else f"the program's {difference.key.partition('.')[2]}: {difference.baseline} → {difference.candidate}"
+        else f"the program's {difference.key.partition('.')[2]}: "
+        f"{difference.baseline} → {difference.candidate}"
         for difference in differences
         if fingerprint_keys.is_program_key(difference.key)
     ][:_MAX_SUSPECTS]
