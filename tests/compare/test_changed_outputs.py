@@ -40,7 +40,7 @@ def test_class_scores_are_judged_by_their_top_class(shape):
     new = old.copy()
     new.reshape(8, -1)[:3, 1] = 2
     agreed = compared("logits", old, new)
-    assert "It changes in 3 of 8 predictions" in interpretation(agreed)[0]
+    assert "The top class changes in 3 of 8 predictions" in interpretation(agreed)[0]
 
 
 def test_a_feature_map_is_not_taken_for_classes_or_embeddings():

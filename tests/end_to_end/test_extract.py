@@ -22,7 +22,7 @@ def test_changed_outputs_are_followed_unasked_to_a_script_that_shows_them(matrix
     found = json.loads((matrix.folder / "out/extract.json").read_text())
     assert (found["change"], found["first_divergence"]) == ("outputs", "wave")
     assert found["nodes"] == [*GELU, "stretch", "wave"]
-    assert "For a ticket" in said and "reproduces it" in said
+    assert "For a ticket" in said and "reproduces the finding" in said
     printed = [found["script_check"][side] for side in ("baseline", "candidate")]
     old, new = (float(re.search(r": (\S+) at \[", text)[1]) for text in printed)
     assert abs(old - new) > 1e-3 and "The outputs differ" in printed[1]

@@ -152,5 +152,6 @@ def test_explain_follows_changed_outputs_to_the_setting_and_the_node(matrix):
     ]
     assert (named(found["cleared"]), found["first_divergence"]) == ([["env.A"]], "sign")
     assert (
-        "The first node whose values part is sign" in (matrix.folder / "out/report.md").read_text()
+        "The first node whose values differ is sign"
+        in (matrix.folder / "out/report.md").read_text()
     )

@@ -28,7 +28,12 @@ environments:
     assert all(item.agreement.max_error > 0 for item in summary.comparisons)
     assert summary.exit_code(check=True) == ExitCode.REGRESSION
     [table] = (table for table in extra_tables(summary, "small") if table.title == "Precision")
-    assert [row[1] for row in table.rows[:4]] == ["as given", "fp16", "int8 dynamic", "int8 static"]
+    assert [row[1] for row in table.rows[:4]] == [
+        "unchanged",
+        "fp16",
+        "int8 dynamic",
+        "int8 static",
+    ]
     facts = read_run_details(run, summary).facts
     assert [facts[name]["quantized"] for name in ("fp32", "fp16", "dynamic")] == ["no", "no", "yes"]
 

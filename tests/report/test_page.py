@@ -19,14 +19,14 @@ from tests.samples.synthetic import grid, make_run, many_layers
 FIRST_SCREENS = {
     "dozen": [
         "onnxruntime=1.21.0,threads=1 is 1.50× slower than onnxruntime=1.18.0,threads=1",
-        "Upgrade Move to onnxruntime 1.20.0. It is no slower with threads=1 and threads=2",
-        "Axis onnxruntime=1.21.0 1.50× slower",
+        "Upgrade Move to onnxruntime 1.20.0. This release is no slower with threads=1 and threads=2",
+        "Effect onnxruntime=1.21.0 1.50× slower",
         "Where /block.0/Relu",
         "Next To find the cause",
     ],
     "long_names": [
         "image=…cuda12.4…,…level=basic is 1.50× slower than image=…cuda11.8…,…level=basic",
-        "Axis image=…cuda12.4… 1.50× slower",
+        "Effect image=…cuda12.4… 1.50× slower",
         "No clear effect: options.graph_optimization_level",
         "Where norm1 (LRN)",
     ],
@@ -34,7 +34,7 @@ FIRST_SCREENS = {
     "changed_outputs": [
         "The outputs of opencv=4.8.0 differ from those of opencv=4.7.0: y is off by up to 1,",
         "inconclusive",
-        "Failed opencv=4.99: it did not build",
+        "Failed opencv=4.99: the build failed",
         "output_tolerance: 5",
         "Upgrade Move to opencv 4.9.0",
         "matrix explain spec.yaml opencv=4.7.0 opencv=4.8.0 --outputs",
@@ -57,7 +57,7 @@ FIRST_SCREENS = {
     ],
     "bisect": [
         "onnxruntime 1.21.0 is the first release with the change",
-        "1.24.0, no longer shows it",
+        "1.24.0, no longer has the change",
         "Where norm1",
         "compare 1.9.0 with 1.23.2",
         "pip install 'onnxruntime==1.20.1.*'",

@@ -23,7 +23,7 @@ def said(summary, label):
     return [" ".join([line.text, *line.cells]) for line in point.lines]
 
 
-def test_furthest_is_the_largest_ratio_however_wide_its_interval(run):
+def test_the_largest_gap_is_the_largest_ratio_however_wide_its_interval(run):
     summary = summarize(run)
     found = next(i for i in summary.comparisons if (i.workload, i.verdict) == ("large", "slower"))
     found.ratio, found.low, found.high = 4, 1.1, 14
@@ -43,7 +43,7 @@ def test_an_axis_is_idle_only_if_it_is_on_every_workload(run, unclear, expected)
     for effect in summary.effects:
         if "threads" in effect.settings and effect.workload in unclear:
             effect.verdict = "inconclusive"
-    release, threads = said(summary, "Axis")
+    release, threads = said(summary, "Effect")
     assert release.startswith("onnxruntime=1.13 1.60× slower") and release.endswith("on small")
     assert re.fullmatch(expected, threads)
 
@@ -53,9 +53,11 @@ def test_a_gap_in_another_metric_is_said_once_and_names_its_workload(run):
     figures = {"baseline": 1, "candidate": 3, "ratio": 3, "low": 2.9, "high": 3.1}
     for item in summary.comparisons:
         item.other_gaps = [SideGap(metric="cpu", verdict="slower", **figures)]
-    lines = said(summary, "Also")
+    lines = said(summary, "Metrics")
     assert len(lines) == 3
-    assert re.fullmatch(r"\S+ on small: CPU time 1.00 → 3.00 ms, .*; on 2 more too", lines[0])
+    assert re.fullmatch(
+        r"\S+ on small: CPU time 1.00 → 3.00 ms, .*; also on 2 more workloads", lines[0]
+    )
 
 
 def test_a_note_about_every_workload_is_said_once(run):
@@ -63,7 +65,7 @@ def test_a_note_about_every_workload_is_said_once(run):
     summary.notes = ["Shard 1.", *(f"{name} has one shape." for name in run.manifest.workloads)]
     assert Report(summary).notes == [
         "Shard 1.",
-        "small has one shape. The same goes for 2 more workloads.",
+        "small has one shape. This also applies to 2 more workloads.",
     ]
 
 

@@ -31,7 +31,7 @@ def test_a_dozen_environments_over_100_shapes_fit_a_screen(dozen):
     _, summary = dozen
     said = screen(summary)
     assert all(f"{item.name} " in said for item in summary.environments)
-    assert all(f" {label} " in said for label in ("Upgrade", "Axis", "Where", "Next"))
+    assert all(f" {label} " in said for label in ("Upgrade", "Effect", "Where", "Next"))
     assert said.endswith("--all")
     assert "x 1x57 float32" in render_text(Report(summary), everything=True)
 
@@ -62,7 +62,7 @@ def test_long_names_are_shortened_once(run_of):
 def test_a_larger_matrix_is_summed_up_by_axis(tmp_path):
     said = screen(summarize(make_run(tmp_path / "run", grid(14, 2), launches=4)))
     assert "onnxruntime=1.19 to 1.25 1.4" in said and " 14 slower " in said
-    assert "Axis onnxruntime=1.19 1.60× slower" in said
+    assert "Effect onnxruntime=1.19 1.60× slower" in said
 
 
 def test_thousands_of_layers_and_many_workloads_fit_a_page_and_a_comment(dozen):

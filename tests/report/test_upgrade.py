@@ -28,9 +28,9 @@ def crossed(ratios, key="threads"):
 @pytest.mark.parametrize(
     ("releases", "expected"),
     [
-        ({"1.10": {}, "1.11": {}, "1.9.1": {}}, "Move to 1.11. It is no slower, and its outputs match."),
-        ({"1.10": {}, "1.11": WRONG | FAST, "1.12": SLOW}, "Move to 1.10. It is no slower, and its outputs match. 1.12 is 1.50× slower. 1.11 changes the outputs."),
-        ({"1.10": FAST, "1.11": {}}, "Move to 1.11. It is no slower, and its outputs match. 1.10 is safe too, and is 2.00× faster."),
+        ({"1.10": {}, "1.11": {}, "1.9.1": {}}, "Move to 1.11. This release is no slower, and its outputs match."),
+        ({"1.10": {}, "1.11": WRONG | FAST, "1.12": SLOW}, "Move to 1.10. This release is no slower, and its outputs match. 1.12 is 1.50× slower. 1.11 changes the outputs."),
+        ({"1.10": FAST, "1.11": {}}, "Move to 1.11. This release is no slower, and its outputs match. 1.10 is safe too, and is 2.00× faster."),
         ({"1.8": {}, "1.10": SLOW, "1.11": {"error": "no."}}, "Stay on 1.9. 1.11 failed to run. 1.10 is 1.50× slower."),
         ({"1.10": UNCLEAR, "1.11": UNCHECKED}, "Stay on 1.9 for now. 1.11 has unchecked outputs. 1.10 is inconclusive."),
         ({"1.8": FAST}, ""),
@@ -46,8 +46,8 @@ def test_the_release_to_move_to(tmp_path, releases, expected):
     [
         ((1.7, 0.85), "Stay on 1.20.1. 1.21.0 is 1.70× slower."),
         ((1.7, 0.75), "Stay on 1.20.1. 1.21.0 is 1.70× slower with threads=1 and is 1.50× slower with threads=2."),
-        ((1, 0.85), "It depends on the settings. 1.21.0 is safe only with threads=1. It is 1.70× slower with threads=2."),
-        ((1, 0.5), "Move to 1.21.0. It is no slower with threads=1 and threads=2, and its outputs match."),
+        ((1, 0.85), "The choice depends on the settings. 1.21.0 is safe only with threads=1. The release is 1.70× slower with threads=2."),
+        ((1, 0.5), "Move to 1.21.0. This release is no slower with threads=1 and threads=2, and its outputs match."),
     ],
 )  # fmt: skip
 def test_an_upgrade_is_judged_at_equal_settings(tmp_path, new, expected):

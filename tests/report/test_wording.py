@@ -6,23 +6,29 @@ import shlex
 import pytest
 
 from matrix.compare.layer_alignment import ModelGraph
+from matrix.compare.layers import gaps_by_operator
 from matrix.compare.mechanisms.known_causes import advice_for
 from matrix.compare.summary import (
     Difference,
     EnvironmentStatus,
     HeapState,
     HeapStates,
+    LayerGap,
     Mechanism,
     Operators,
+    PhaseGap,
+    SampleComparison,
     SideGap,
 )
 from matrix.investigate.findings.base import MeasuredRatio
 from matrix.investigate.findings.explanation import TestedSettings as Outcome
 from matrix.investigate.findings.extraction import Extraction, ScriptCheck
-from matrix.report import charts, difference_text, gap_breakdown, words
+from matrix.report import charts, difference_text, gap_breakdown, phases, words
 from matrix.report.extra_tables import extra_tables
 from matrix.report.findings.comparison import other_metric_lines
 from matrix.report.findings.kinds import stored_investigation
+from matrix.report.screen import table_part
+from matrix.report.sections import ReportTable
 from matrix.report.system_info import system_table
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
@@ -42,7 +48,7 @@ def test_changed_outputs_come_first_and_a_failure_follows_the_answer(run_of, ren
     parts = [
         "y is off by up to 1, where",
         "inconclusive",
-        "it did not build. No solution found. Because",
+        "the build failed. No solution found. Because",
         "Upgrade",
     ]
     assert [said.index(part) for part in parts] == sorted(said.index(part) for part in parts)
@@ -117,7 +123,7 @@ def test_what_one_system_cannot_report_comes_after_what_does_differ(tmp_path):
 
 def test_the_cause_of_changed_outputs_comes_before_settling_a_time(run_of):
     said = render_text(Report(summarize(run_of("changed_outputs"))), "s.yaml")
-    assert said.index("matrix explain") < said.index("To settle")
+    assert said.index("matrix explain") < said.index("For a verdict on")
 
 
 def test_noise_past_the_whole_time_is_a_factor(run_of):
@@ -152,10 +158,16 @@ def test_an_extract_of_changed_outputs_names_both_sides_and_no_mechanism(run_of)
         random_weights=False,
     )
     said = render_text(Report(summary, found))
-    assert "In m (ReduceMean) alone, opencv=4.8.0 still gives other outputs than opencv=4.7" in said
+    assert (
+        "With only m (ReduceMean), opencv=4.8.0 still gives different outputs from opencv=4.7"
+        in said
+    )
     assert "mechanism" not in said
     found.gap_remains = False
-    for outputs, standing in (("match", "agrees with"), ("unchecked", "could not be checked")):
+    for outputs, standing in (
+        ("match", "gives the same outputs as"),
+        ("unchecked", "could not be checked"),
+    ):
         summary.comparisons[0].outputs = outputs
         assert f"opencv=4.8.0 {standing}" in render_text(Report(summary, found))
 
@@ -163,7 +175,11 @@ def test_an_extract_of_changed_outputs_names_both_sides_and_no_mechanism(run_of)
 @pytest.mark.parametrize(
     ("about", "is_offered", "words"),
     [
-        ({"script_check": ScriptCheck(reproduces=True)}, True, "on both sides, and reproduces it"),
+        (
+            {"script_check": ScriptCheck(reproduces=True)},
+            True,
+            "on both sides, and reproduces the finding",
+        ),
         ({"script_check": ScriptCheck(reproduces=False, reason="it crashed")}, False, "it crashed"),
         ({"gap_remains": False}, False, "not fit for a ticket"),
         ({"gap_remains": False, "random_weights": True}, False, "without --random-weights"),
@@ -185,7 +201,7 @@ def test_an_emulated_run_has_no_axis_and_says_why_once(tmp_path):
     cells = {name: own | {"facts": {"emulator": "Rosetta"}} for name, own in grid(2, 2).items()}
     said = render_text(Report(summarize(make_run(tmp_path, cells, launches=4))))
     assert said.count("under emulation") == 1 and "Measure on the real system" in said
-    assert "Axis" not in said and "To settle" not in said
+    assert "Effect" not in said and "For a verdict on" not in said
 
 
 def test_going_back_is_no_advice_where_only_the_release_varies():
@@ -260,7 +276,8 @@ def test_a_matrix_with_a_failure_still_names_its_axis(tmp_path):
     environments["onnxruntime=1.13,threads=2"]["error"] = "it crashed."
     said = everything(summarize(make_run(tmp_path, environments, launches=4)))
     assert re.search(
-        r"Axis +onnxruntime=1.13 +1.60× slower \[.*\] by itself\n +threads=2 +1.10× faster", said
+        r"Effect +onnxruntime=1.13 +1.60× slower \[.*\] when changed alone\n +threads=2 +1.10× faster",
+        said,
     )
 
 
@@ -282,7 +299,7 @@ def test_bisect_lists_its_releases_in_order_with_both_ends(run_of):
 
 @pytest.mark.parametrize(
     ("before", "after", "expected"),
-    [(2, 1, []), (1, 64, ["memory growth an inference: none seen → 64.0 KiB"])],
+    [(2, 1, []), (1, 64, ["memory growth per inference: none seen → 64.0 KiB"])],
 )
 def test_memory_growth_has_no_ratio_to_its_floor(run_of, before, after, expected):
     [found] = summarize(run_of("offset")).comparisons
@@ -316,7 +333,7 @@ def test_a_far_other_gap_in_the_heaps_other_state_goes_with_the_headline(
         summary.comparisons[0].heap = HeapStates(decides=False, kept=kept, returned=returned)
         return summary
 
-    size = f"it is {other:.2f}×"
+    size = f"to the kernel, the ratio is {other:.2f}×"
     for finding in (None, stored_investigation(run_of("explain"))):
         said = Report(with_heap("explain"), finding).first_screen(None)
         assert (size in " ".join(said.sentences)) == is_in_the_opening
@@ -345,7 +362,10 @@ def test_gaps_that_cannot_be_ranked_are_named_together(tmp_path):
         "x": {"ratio": 1.1},
     }
     said = Report(summarize(make_run(tmp_path, sides))).first_screen(None).sentences
-    assert said[1] == "That cannot be told apart from openvino (1.16× slower)."
+    assert (
+        said[1]
+        == "This result cannot be ranked against openvino (1.16× slower): the confidence intervals overlap."
+    )
 
 
 @pytest.mark.parametrize(("size", "text"), [(39_600, "39.6 kB"), (22_900_000, "22.9 MB")])
@@ -363,5 +383,34 @@ def test_the_terminal_keeps_phrases_names_and_paths_whole(tmp_path):
     assert f"{summary.folder}run.log" in lines
     assert any("…/intermediate/dense/MatMul_quant_scales_mul " in line for line in lines)
     assert all(
-        any(phrase in line for line in lines) for phrase in ("% of the gap", "within its noise")
+        any(phrase in line for line in lines) for phrase in ("% of the gap", "within the noise")
     )
+
+
+def test_a_list_in_a_narrow_cell_is_cut_between_its_entries():
+    settings = ", ".join(f"env.VARIABLE_{number}" for number in range(9))
+    [_, row] = table_part(ReportTable("", ["settings", "why"], [[settings, "x" * 54]])).draw(1)
+    assert row.startswith("env.VARIABLE_0, env.VARIABLE_1 and 7 more ")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "text"), [(None, None, "2.00× (unconfirmed)"), (1.5, 3, "2.00× [1.50, 3.00]")]
+)
+def test_a_ratio_without_an_interval_is_marked(run_of, low, high, text):
+    [comparison] = summarize(run_of("offset")).comparisons
+    figures = {"baseline_ms": 1, "candidate_ms": 2, "ratio": 2, "low": low, "high": high}
+    comparison.phases = [PhaseGap.model_construct(phase="steady", **figures)]
+    assert phases.phase_sections(comparison)[0].lines[0].cells[1] == text
+
+
+@pytest.mark.parametrize(
+    ("changes", "location"), [((0, 2, 0), "c1 (Conv)"), ((1, 1, 0), "2 Conv layers")]
+)
+def test_one_sample_counts_only_the_layers_that_changed(changes, location):
+    layers = [
+        LayerGap(name=f"c{n}", op="Conv", baseline_ms=1, candidate_ms=1 + ms, share=ms / 2)
+        for n, ms in enumerate(changes)
+    ]
+    comparison = SampleComparison.model_construct(layers=layers, operators=gaps_by_operator(layers))
+    clause = gap_breakdown.single_sample_clause(comparison)
+    assert clause == f", with 100% of the difference in {location}"

@@ -127,7 +127,7 @@ def random_run(folder, seed):
         speed = math.exp(chance.gauss(0, 0.2))
         for side in (side for side in sides if turn < side.launches):
             for part in _launch(chance, side, layers, models, noise, speed, turn < 4):
-                run.append(
+                run.append_sample(
                     SampleRecord(turn=str(turn), workload="net", environment=side.name, **part)
                 )
     return run, sides
