@@ -31,7 +31,7 @@ def test_a_model_and_its_axes_run_and_leave_a_spec_that_does(matrix):
     [
         (["run", "builtin:stem", "treads=1,2"], "Did you mean 'threads'?"),
         (["run", "builtin:stem", "threads"], "is not KEY=VALUE"),
-        (["run", "spec.yaml", "threads=1,2"], "Put it in the spec"),
+        (["run", "spec.yaml", "threads=1,2"], "Put the setting in the spec"),
         (["run", "compose.yaml"], "`matrix init compose.yaml`"),
         (["why", "a", "b"], "one thing to run"),
         (["init", "requirements.txt"], "does not say what to run"),

@@ -157,7 +157,7 @@ def test_explain_is_stopped_at_each_stage_and_goes_on(matrix, stopped_at):
 
 def test_a_run_that_is_stopped_again_in_its_report_names_what_it_measured(stopped_at):
     said = stopped_at("matrix.report.files.report_run", *RUN, "--budget", "1s")
-    assert "What was measured is in out." in said.err and "anything to report" not in said.err
+    assert "The measurements are in out." in said.err and "anything to report" not in said.err
 
 
 @pytest.mark.parametrize(("command", "fix"), [("run", "add --resume"), ("bundle", "try again")])
