@@ -158,7 +158,7 @@ class EnvironmentDifferences:
     def _container_only_value(self, key: str, values: tuple[str | None, str | None]) -> str | None:
         """Returns the value of a container's variable that must not be tested on the host.
 
-        On the host, the program sees the user's files, and the variable may name a path or a service.
+        On the host the program sees the user's files, and the variable may name a path or service.
         """
         sides = [side.launcher.supports(SettingTrait.NEEDS_CONTAINER) for side in self.pair]
         is_program_variable = top_level_setting(key) == "env" and any(
