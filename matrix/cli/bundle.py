@@ -31,7 +31,7 @@ def bundle(
     force: ForceOption = False,
     as_json: AsJson = False,
 ) -> None:
-    """Pack a run into one zip file, without personal names or credentials."""
+    """Pack a run into a zip file to share. Personal names and credentials are left out."""
     from matrix.results.run_folder import RunFolder
     from matrix.share.bundle import bundle_text, make_bundle
 

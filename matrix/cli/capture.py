@@ -47,7 +47,7 @@ def capture(
     force: ForceOption = False,
     as_json: AsJson = False,
 ) -> None:
-    """Measure a model in this Python and save the result, or export a script."""
+    """Measure a model in this Python, or export a script."""
     from matrix.share import capture as captures
 
     if (script and (out or interpreter)) or (without_model and not script):

@@ -70,7 +70,7 @@ def explain(
     out: OutFolder = None,
     as_json: AsJson = False,
 ) -> int:
-    """Find by experiment which differences between two environments cause their gap."""
+    """Find the cause of a gap between two environments. Experiments test each difference."""
     from matrix.investigate.explain import ExplainOptions, explain_spec
 
     with investigation_progress(as_json) as progress:
@@ -110,7 +110,7 @@ def bisect(
     out: OutFolder = None,
     as_json: AsJson = False,
 ) -> int:
-    """Find the first release of a package that changed the speed or the outputs."""
+    """Find the first release that changed the speed or outputs."""
     from matrix.investigate.bisect import bisect_spec
 
     spec = read_spec(path, budget)
@@ -153,7 +153,7 @@ def extract(
     out: OutFolder = None,
     as_json: AsJson = False,
 ) -> int:
-    """Extract the layers that cause a gap into a small model, with a script for maintainers."""
+    """Extract a small model that reproduces a finding. A script for maintainers comes with it."""
     from matrix.investigate.extract import ExtractTarget, extract_run
     from matrix.report.findings.kinds import stored_investigation
     from matrix.results.run_folder import RunFolder

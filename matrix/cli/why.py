@@ -64,7 +64,7 @@ def why(
     out: OutFolder = None,
     as_json: AsJson = False,
 ) -> int:
-    """Find out why your program is slower in one environment than in another."""
+    """Find out why your program is slower in one environment."""
     if bool(program) == bool(model):
         raise MatrixError(
             "name two environments, and then one thing to run: either `-- python app.py ARGS` or "

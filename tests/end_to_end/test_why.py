@@ -55,7 +55,7 @@ def test_why_names_the_variable_in_the_image_and_no_secret(matrix, compose, runt
     for part in (
         "reader (compose.yaml) takes",
         "Where    outside inference",
-        "Cause    BOXES=12, set by the image. Without it,",
+        "Cause    BOXES=12, set by the image. Without this setting,",
         "Fix      Remove ENV BOXES from Dockerfile:2",
         "Left out of compose.yaml: ports",
         'entrypoint "python app.py" was skipped',

@@ -70,7 +70,7 @@ def test_a_program_with_one_frame_says_what_was_timed(samples, tmp_path):
 @pytest.mark.parametrize(
     ("command", "layer", "sentence", "files"),
     [
-        ("explain", "norm1", "onnxruntime 1.21.0. Without it", []),
+        ("explain", "norm1", "onnxruntime 1.21.0. Without this setting", []),
         ("bisect", "norm1", "1.21.0 is the first release", []),
         ("extract", "norm", "The gap remains in norm", ["extract/model.onnx", "extract/repro.py"]),
     ],

@@ -71,7 +71,7 @@ def sections(extraction: Extraction, context: ReportContext) -> FirstScreen:
         f"{extraction.baseline}"
     )
     outcome = "remains" if extraction.gap_remains else "was not confirmed"
-    claim = f"The gap {outcome} with only {location}: {result}."
+    claim = f"The gap {outcome} in {location} alone: {result}."
     compared = timed = context.summary.comparisons[:1]
     if extraction.change == "outputs":
         agrees = any(comparison.outputs == "match" for comparison in compared)
