@@ -222,7 +222,7 @@ def overhead(folder: Path, pairs: int) -> None:
 
     def under_matrix() -> Measurement:
         run = prepared.open_run(folder / "runs/overhead")
-        effort = MeasureOptions(layers=False, control=False, most_launches=1, frames=_FRAMES)
+        effort = MeasureOptions(layers=False, control=False, max_launches=1, frames=_FRAMES)
         build_and_measure(prepared, run, Progress(), effort)
         shutil.rmtree(run.folder)
         return summarize(run).measurements[0]

@@ -73,7 +73,7 @@ def _resident(folder: Path, wrapper: list[str], is_confined: bool) -> Work:
         "program": {"run": "python app.py", **allowed},
     }
     prepared = prepare(parse_spec(spec, folder / "spec.yaml", lambda: "host"), Progress())
-    built = provision(prepared.planned, Progress())["default"]
+    built = provision(prepared.resolved, Progress())["default"]
     assert isinstance(built, BuildResult)
     target = LaunchTarget(prepared.spec.environments[0], built, prepared.work["app", "default"])
     return open_work(target, 120)

@@ -77,7 +77,7 @@ class SettingsConflict(MatrixError):
     ) -> None:
         super().__init__(reason)
         self.remedies = remedies or {}
-        self.otherwise = otherwise
+        self.alternative = otherwise
 
 
 class NoGpuError(EnvironmentFailure):

@@ -141,7 +141,7 @@ class Metric:
     # The metric is also tested when the run's `metric` setting names another metric.
     is_secondary: bool = True
     # What a verdict of `same` cannot rule out.
-    blind_to: str | None = None
+    not_covered: str | None = None
 
     def value_of(self, launch: RecordedLaunch) -> float | None:
         """Returns the metric's value for one launch, or None if the launch has no such value."""
@@ -215,7 +215,7 @@ METRICS = {
         launch_value=_growth,
         drifts=False,
         block_seconds=0.05,
-        blind_to=f"growth under {MIN_GROWTH_BYTES} bytes an inference",
+        not_covered=f"growth under {MIN_GROWTH_BYTES} bytes an inference",
     ),
     "energy": Metric(
         "energy", "mJ", launch_value=_millijoules, needs_blocks=False, needs_energy_pass=True

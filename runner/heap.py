@@ -92,7 +92,7 @@ class HeapControl:
         if self._library:
             self._library.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
-    def enable_trimming(self) -> None:
+    def trim(self) -> None:
         """Gives the heap's free pages back to the kernel now, once."""
         if self._library:
             self._library.malloc_trim(0)

@@ -105,7 +105,7 @@ def one_launch(matrix):
     def one_launch(text, layers=True, frames=40, launches=1):
         prepared = prepare(load_spec(matrix.write("spec.yaml", text), lambda: "venv"), Progress())
         run = prepared.open_run(matrix.folder / "run")
-        effort = MeasureOptions(control=False, most_launches=launches, layers=layers, frames=frames)
+        effort = MeasureOptions(control=False, max_launches=launches, layers=layers, frames=frames)
         build_and_measure(prepared, run, Progress(), effort)
         return run, summarize(run)
 

@@ -13,7 +13,7 @@ from matrix.cli.main import app
 from matrix.compare.summary import SampleComparison
 from matrix.engines import ENGINES
 from matrix.errors import ExitCode
-from matrix.provision.overview import PlannedEnvironment
+from matrix.provision.overview import PlanRow
 from matrix.report.findings.kinds import FINDINGS
 from matrix.share.reproduction import ReplayResult
 from matrix.spec.run_settings import VERDICT_METRICS
@@ -106,7 +106,7 @@ def test_every_option_of_an_engine_is_documented(engine):
     assert [name for name in (engine, *names) if f"`{name}`" not in text] == []
 
 
-@pytest.mark.parametrize("printed", [SampleComparison, ReplayResult, PlannedEnvironment, *FINDINGS])
+@pytest.mark.parametrize("printed", [SampleComparison, ReplayResult, PlanRow, *FINDINGS])
 def test_every_json_field_is_documented(printed):
     schema = TypeAdapter(printed).json_schema()
     fields = {name for kind in (schema, *schema["$defs"].values()) for name in kind["properties"]}

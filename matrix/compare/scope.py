@@ -89,6 +89,6 @@ def describe_scope(
             if "command" in settings
             else [f"slowdowns after the first {longest_launch:,} inferences"]
         )
-    if blind_to := METRICS[metric].blind_to:
+    if blind_to := METRICS[metric].not_covered:
         not_covered.append(blind_to)
     return ", ".join(parts) + (f". Not covered: {'; '.join(not_covered)}" if not_covered else "")

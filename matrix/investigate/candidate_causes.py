@@ -57,7 +57,7 @@ class CandidateCause:
 def _candidate_from_keys(
     name: str, keys: list[str], pair: tuple[Environment, ...], **fields: Any
 ) -> CandidateCause:
-    a, b = ({key: side.leaves.get(key) for key in keys} for side in pair)
+    a, b = ({key: side.flat_settings.get(key) for key in keys} for side in pair)
     old, new = (
         None if side.get(name) is None else display_value(name, side[name]) for side in (a, b)
     )
@@ -101,7 +101,7 @@ class EnvironmentDifferences:
         self._loaded = {*fingerprints[0].loaded, *fingerprints[1].loaded}
         self._differing = differing_facts(*self.facts)
         # An image or a host that matrix did not build can only be swapped as a whole.
-        self._is_prebuilt = any(s.used_as_it_is for s in pair)
+        self._is_prebuilt = any(s.is_prebuilt for s in pair)
         self.untested: list[UntestedDifference] = []
         from_settings = list(self._from_settings())
         self.candidates = self._in_order(
@@ -113,7 +113,7 @@ class EnvironmentDifferences:
         )
 
     def _from_settings(self) -> Iterator[CandidateCause]:
-        a, b = (without_verification_keys(side.leaves) for side in self.pair)
+        a, b = (without_verification_keys(side.flat_settings) for side in self.pair)
         keys = [str(key) for key in {**a, **b} if a.get(key) != b.get(key)]
         installation_settings = SETTINGS.having(SettingTrait.LOCATION)
         if self._is_prebuilt:

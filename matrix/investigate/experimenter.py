@@ -235,7 +235,7 @@ class Experimenter:
     ) -> ExperimentResult:
         # The investigation's folder may already hold the folders of its experiments.
         begin = resume_run if (folder / MANIFEST_FILE).is_file() else create_run
-        run = begin(folder, prepared.spec, prepared.contents)
+        run = begin(folder, prepared.spec, prepared.file_digests)
         run.manifest.screening, run.manifest.phase = options.screening, self._phase
         budget_left = self.budget and self.budget - self._spent_seconds
         seconds_before = run.manifest.seconds - run.manifest.starting_seconds
@@ -263,7 +263,7 @@ class Experimenter:
         with lock_machines(machines, self._progress) as unreached, contextlib.ExitStack() as stack:
             for failure in unreached.values():
                 raise failure
-            built = provision(prepared.planned, self._progress, self._spec.run.registry)
+            built = provision(prepared.resolved, self._progress, self._spec.run.registry)
             for environment in environments:
                 if isinstance(ready := built[environment.name], EnvironmentFailure):
                     raise ready
@@ -295,7 +295,7 @@ class Experimenter:
         if only_outputs:
             options = dataclasses.replace(
                 options,
-                most_launches=INTERIM_ANALYSES[0],
+                max_launches=INTERIM_ANALYSES[0],
                 rounds=rounds.MIN_ROUNDS,
                 frames=MIN_WINDOW_FRAMES,
             )
@@ -351,7 +351,7 @@ class Experimenter:
         if resolve_environments(environments[:1])[0].build.conflict or len(environments) < 2:
             return None
         prepared = self._prepare(environments)
-        identity = run_identity_hash(prepared.spec, prepared.contents), options.screening
+        identity = run_identity_hash(prepared.spec, prepared.file_digests), options.screening
         folders = (
             self.folder / "steps" / str(number)
             for number in itertools.count(self.measurement_count)
@@ -366,7 +366,7 @@ class Experimenter:
             layers=False,
             control=False,
             screening=True,
-            most_launches=launches,
+            max_launches=launches,
             rounds=self._screening_rounds,
         )
         return self._step(environments, options)

@@ -210,7 +210,7 @@ def _extract(
     sources = [
         source
         for inputs in pair[0].settings.inputs
-        for source in (inputs.whole, *inputs.named.values())
+        for source in (inputs.unnamed, *inputs.named.values())
     ]
     extraction = Extraction(
         **experimenter.common_fields(),

@@ -64,7 +64,7 @@ def resolve_mixed_environment(
             candidate_changes = dict(candidate.sides[mixed.side(name)])
             unset += candidate_changes.pop("unset", []) if candidate.hidden else []
             changes |= candidate_changes
-    flat_settings = {**origin.leaves, **changes}
+    flat_settings = {**origin.flat_settings, **changes}
     if unset:
         changes["unset"] = [*(flat_settings.get("unset") or []), *unset]
     launcher = launcher_named(flat_settings["launcher"])

@@ -98,12 +98,12 @@ class PackageReleases:
         if runtime and not runtime.is_chosen(settings) and not has_own_code:
             raise _never_loaded_error(settings, name, runtime)
         self._version_key = name if named else f"packages.{name}"
-        if environment.used_as_it_is:
+        if environment.is_prebuilt:
             self._version_key = f"overlay.{self.distribution}"
         # A runtime's setting would override the version of the package that is varied.
         replaced = runtime.name if runtime and self._version_key.startswith("packages.") else None
         self._removed = {
-            key: None for key in environment.leaves if top_level_setting(key) == replaced
+            key: None for key in environment.flat_settings if top_level_setting(key) == replaced
         }
         runtime_index = settings.release_of(name).index if named else None
         return list_releases(self.distribution, (*filter(None, [runtime_index]), *settings.indexes))

@@ -46,7 +46,7 @@ class SettingOrigins:
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
-        self._deployment = deployment_of(environment.leaves)
+        self._deployment = deployment_of(environment.flat_settings)
         dockerfile = environment.settings.dockerfile
         self._image = _UserDockerfile(dockerfile) if dockerfile else None
 
@@ -65,12 +65,12 @@ class SettingOrigins:
         return " and ".join(dict.fromkeys(map(named, locations)))
 
     def _is_deployed(self, key: str) -> bool:
-        return bool(self._deployment and key in self._deployment.leaves)
+        return bool(self._deployment and key in self._deployment.flat_settings)
 
     def _is_overridden(self, key: str) -> bool:
         """Returns whether the spec overrides the deployment's value, which then has no effect."""
         assert self._deployment
-        return bool(self._environment.leaves.get(key) != self._deployment.leaves[key])
+        return bool(self._environment.flat_settings.get(key) != self._deployment.flat_settings[key])
 
     def _name_in_deployment(self, key: str) -> str:
         assert self._deployment
@@ -81,7 +81,7 @@ class SettingOrigins:
 
     def _deployment_locations(self, key: str) -> list[SourceLocation]:
         assert self._deployment
-        return self._deployment.places.get(key) or [SourceLocation(None)]
+        return self._deployment.locations.get(key) or [SourceLocation(None)]
 
     def _package(self, key: str) -> str | None:
         setting, _, name = key.partition(".")
@@ -91,11 +91,11 @@ class SettingOrigins:
         return name if setting in ("packages", "overlay") else None
 
     def _pinned_at(self, package: str) -> str | None:
-        requirement = self._environment.leaves.get(f"packages.{package}")
+        requirement = self._environment.flat_settings.get(f"packages.{package}")
         if requirement and is_from_a_file(requirement) and getattr(requirement, "place", ""):
             return self._format_locations([location_of(package, requirement)])
         # The spec installs these packages over the versions in the image.
-        if requirement or f"overlay.{package}" in self._environment.leaves:
+        if requirement or f"overlay.{package}" in self._environment.flat_settings:
             return None
         location = self._image.pin_location(package) if self._image else None
         return self._format_locations([location]) if location else None
@@ -113,10 +113,11 @@ class SettingOrigins:
         if self._is_deployed(key) and not self._is_overridden(key):
             location = self._format_locations(self._deployment_locations(key)[:1])
             if self._name_in_deployment(key) == VISIBLE_DEVICES:
-                value = self._environment.leaves.get(f"env.{VISIBLE_DEVICES}", value)
+                value = self._environment.flat_settings.get(f"env.{VISIBLE_DEVICES}", value)
             return f"{self._name_in_deployment(key)}={value}, set in {location}"
         is_inherited = (
-            key not in self._environment.leaves and self._environment.settings.uses_user_image
+            key not in self._environment.flat_settings
+            and self._environment.settings.uses_user_image
         )
         return f"{name}={value}" + (", set by the image" if is_inherited and name != key else "")
 
@@ -124,7 +125,7 @@ class SettingOrigins:
         pinned = " and ".join(format_requirements(package, version)).removesuffix(".*")
         if location := self._pinned_at(package):
             return f"Install {pinned} in {location}"
-        if not self._image or f"overlay.{package}" in self._environment.leaves:
+        if not self._image or f"overlay.{package}" in self._environment.flat_settings:
             return None
         return f"Add `RUN pip install '{pinned}'` to {self._image.file.name}"
 
@@ -164,7 +165,7 @@ class SettingOrigins:
             is_overridden = self._is_overridden(key)
             return None if is_overridden else self._deployment_fix(key, value, is_unset)
         if is_variable and self._environment.settings.uses_user_image:
-            is_in_spec = key in self._environment.leaves
+            is_in_spec = key in self._environment.flat_settings
             if not is_in_spec and (fix := self._image_fix(key.removeprefix("env."), value)):
                 return fix
         can_deploy = is_variable or (

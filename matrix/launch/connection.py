@@ -18,7 +18,7 @@ class LaunchTarget:
     """A built environment, together with the files of one workload to run there."""
 
     environment: Environment
-    provisioned: BuildResult
+    build_result: BuildResult
     work_files: WorkFiles
 
     @property

@@ -137,7 +137,7 @@ def make_jobs(
                 for stream in dict.fromkeys(streams)
                 for files in (stream.model.files, stream.inputs.files)
             ],
-            "variables": [*settings.env, *settings.unset, *target.provisioned.variables],
+            "variables": [*settings.env, *settings.unset, *target.build_result.variables],
             "shared_core": shared_core,
             "layout": layout,
             "gpu": settings.uses_gpu,
@@ -162,7 +162,7 @@ def make_jobs(
 
 def process_env(target: LaunchTarget, variables: dict[str, str]) -> ProcessEnv:
     """Returns the variables, paths and flags for a worker. `variables` override the spec's."""
-    settings, built = target.settings, target.provisioned
+    settings, built = target.settings, target.build_result
     return {
         "env": {**dict.fromkeys(settings.unset), **settings.variables, **variables},
         "library_paths": built.library_paths,

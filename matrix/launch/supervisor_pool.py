@@ -18,7 +18,7 @@ def _reuse_key(target: LaunchTarget) -> str | None:
 
     Returns None if a worker could leave state behind, so that the supervisor must not be reused.
     """
-    settings, built = target.settings, target.provisioned
+    settings, built = target.settings, target.build_result
     # An entrypoint sees the variables, and the user's code or a driver may leave files anywhere.
     if settings.uses_user_image or settings.runs_user_code or settings.device.lower() != "cpu":
         return None

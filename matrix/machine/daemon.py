@@ -11,7 +11,7 @@ from typing import Any
 from matrix.docker_api.address import default_daemon_variables
 from matrix.docker_api.errors import DaemonError, NoDaemonError, PipeError, root_cause
 from matrix.errors import EnvironmentFailure
-from matrix.machine import janitor
+from matrix.machine import reaper
 from matrix.machine.cache_and_lock import lock_identity
 
 DOCKER_LABEL = "io.repro-matrix"
@@ -92,7 +92,7 @@ class DockerDaemon:
     @functools.cached_property
     def reaper_label(self) -> dict[str, str]:
         """The label that marks a container or volume for removal if this process is killed."""
-        return janitor.start_reaper(self.variables)
+        return reaper.start_reaper(self.variables)
 
     @property
     def components(self) -> dict[str, str]:

@@ -25,7 +25,7 @@ class MeasureOptions:
     screening: bool = False
     # Whether to also decide each upgrade whose old environment is not the baseline.
     upgrades: bool = False
-    most_launches: int = INTERIM_ANALYSES[-1]
+    max_launches: int = INTERIM_ANALYSES[-1]
     # The rounds in each launch. With None, the gap and the noise decide the number.
     rounds: int | None = None
     # The seconds left of a budget that the user has set. A program's launches never exceed this.

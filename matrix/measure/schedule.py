@@ -92,7 +92,7 @@ class Scheduler:
         """Returns whether the stopping rule allows the target to stop."""
         count = self._launch_count(workload, target, baseline)
         paused = len(self._series(workload, target.name).paused_launches)
-        if count + paused >= self._options.most_launches:
+        if count + paused >= self._options.max_launches:
             return True
         if not baseline or target is baseline:
             return count >= (1 if has_one_survivor(self._run, workload) else INTERIM_ANALYSES[0])

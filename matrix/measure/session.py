@@ -48,11 +48,11 @@ class PreparedSpec:
     """A spec whose models and inputs have been read, so that errors in them come before a build."""
 
     spec: Spec
-    planned: list[ResolvedEnvironment]
+    resolved: list[ResolvedEnvironment]
     work: dict[tuple[str, str], WorkFiles]
 
     @property
-    def contents(self) -> FileDigests:
+    def file_digests(self) -> FileDigests:
         """The name and digest of each file that the work reads."""
         inputs = {
             stream.inputs.files
@@ -71,9 +71,9 @@ class PreparedSpec:
         """Creates the run folder, or with `resume` continues the run in that folder."""
         # A run that was killed early has written nothing, so resuming means starting again.
         if resume and not is_empty_folder(folder):
-            return resume_run(folder, self.spec, self.contents)
+            return resume_run(folder, self.spec, self.file_digests)
         require_empty_folder(folder, "Name another folder with --out, or add --resume.")
-        return create_run(folder, self.spec, self.contents)
+        return create_run(folder, self.spec, self.file_digests)
 
 
 def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
@@ -206,7 +206,7 @@ def build_and_measure(
     spec = prepared.spec
     shard_names = {record.name for record in run.manifest.shard_environments}
     planned = [
-        resolved for resolved in prepared.planned if resolved.environment.name in shard_names
+        resolved for resolved in prepared.resolved if resolved.environment.name in shard_names
     ]
     machines = (machine_of(resolved.environment.settings) for resolved in planned)
     run.manifest.interrupted = has_measured = True
@@ -246,7 +246,7 @@ def run_spec(
     folder = out or choose_run_folder(f"{name}-shard{number}" if shard else name, resume)
     with lock_run_folder(folder, progress):
         run = prepared.open_run(folder, resume)
-        assign_shards(run, prepared.planned, number, count)
+        assign_shards(run, prepared.resolved, number, count)
         run.manifest.not_slower = not_slower
         if not build_and_measure(prepared, run, progress):
             progress.note("Nothing is left to measure. The results come from the earlier launches.")

@@ -118,7 +118,7 @@ class SlurmJobArray:
         spec = prepared.spec
         if resume:
             for folder in self.shard_folders:
-                open_matching_run(folder, spec, prepared.contents)
+                open_matching_run(folder, spec, prepared.file_digests)
         else:
             require_empty_folder(self.folder, "Name another folder with --out, or add --resume.")
         if self.states():
@@ -128,7 +128,7 @@ class SlurmJobArray:
             len(spec.environments) / _CANDIDATES_PER_SHARD
         )
         self.count = self.count or max(
-            split_into_shards(prepared.planned, spec.baseline, shard_count).values(), default=1
+            split_into_shards(prepared.resolved, spec.baseline, shard_count).values(), default=1
         )
         if tasks := [shard for shard in range(1, self.count + 1) if not self._is_finished(shard)]:
             self._sbatch(prepared, launcher, tasks)

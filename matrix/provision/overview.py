@@ -34,7 +34,7 @@ class CompileEstimate:
 
 
 @dataclass(frozen=True)
-class PlannedEnvironment:
+class PlanRow:
     """What `matrix plan` reports about one environment."""
 
     name: str
@@ -54,24 +54,22 @@ class PlanOverview:
     """What `matrix plan` reports about a whole spec."""
 
     baseline: str
-    environments: list[PlannedEnvironment]
+    environments: list[PlanRow]
     builds_to_do: int
 
 
-def _describe(
-    resolved: ResolvedEnvironment, cached: bool | None, warnings: list[str]
-) -> PlannedEnvironment:
+def _describe(resolved: ResolvedEnvironment, cached: bool | None, warnings: list[str]) -> PlanRow:
     environment, build, cores = resolved.environment, resolved.build, os.cpu_count() or 1
-    compiles = build.recipe.compiles if build.recipe else ()
+    compiles = build.install_plan.compiles if build.install_plan else ()
     notes = [*warnings, *resolved.notes]
-    if build.recipe and build.recipe.excluded and has_package_file(environment):
-        names = ", ".join(build.recipe.excluded)
+    if build.install_plan and build.install_plan.excluded and has_package_file(environment):
+        names = ", ".join(build.install_plan.excluded)
         notes.append(
             f"These packages are not installed, even if another package requires them: {names}."
         )
     if environment.settings.wants_cuda and not machine_gpus(environment.settings):
         notes.append("A GPU is required, but nvidia-smi finds none.")
-    return PlannedEnvironment(
+    return PlanRow(
         name=environment.name,
         status="skipped" if build.conflict else "ok",
         launcher=environment.settings.launcher,
@@ -85,7 +83,7 @@ def _describe(
         image=build.context.tag if build.context else environment.settings.image,
         settings={
             str(key): display_value(key, value)
-            for key, value in without_verification_keys(environment.leaves).items()
+            for key, value in without_verification_keys(environment.flat_settings).items()
         },
         notes=notes,
     )
@@ -142,8 +140,8 @@ def make_plan_overview(spec: Spec, dockerfiles: Path | None) -> PlanOverview:
     )
 
     def warnings_for(resolved: ResolvedEnvironment) -> list[str]:
-        environment, recipe = resolved.environment, resolved.build.recipe
-        release = recipe.releases.get(environment.settings.engine) if recipe else None
+        environment, install_plan = resolved.environment, resolved.build.install_plan
+        release = install_plan.releases.get(environment.settings.engine) if install_plan else None
         per_workload = (spec.environment_for_workload(environment, name) for name in spec.workloads)
         too_new = (
             note for variant in per_workload for note in unreadable_model_notes(variant, release)

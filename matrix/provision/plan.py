@@ -47,10 +47,10 @@ class ResolvedEnvironment:
             f"{key} has no effect: {reason}."
             for key, reason in ineffective_settings(self.environment).items()
         )
-        deployment = deployment_of(self.environment.leaves)
+        deployment = deployment_of(self.environment.flat_settings)
         import_notes = [
             *(deployment.notes if deployment else ()),
-            *notes_of(self.environment.leaves.values()),
+            *notes_of(self.environment.flat_settings.values()),
         ]
         return [*import_notes, *setting_notes, *ineffective_notes, *self.install_notes]
 
@@ -86,7 +86,7 @@ def _plan_build(settings: Settings) -> Build:
 
 def has_package_file(environment: Environment) -> bool:
     """Returns whether the packages come from a user's file, so that any change needs a note."""
-    flat_settings = environment.leaves.items()
+    flat_settings = environment.flat_settings.items()
     return any(
         key.startswith("packages.") and is_from_a_file(value) for key, value in flat_settings
     )
@@ -120,7 +120,7 @@ def resolve_environments(environments: list[Environment]) -> list[ResolvedEnviro
             build = _plan_build(settings)
             key = (settings.machine, type(build), build.key)
             shared = build if build.conflict else by_key.setdefault(key, build)
-            by_inputs[identity] = shared, _install_notes(build.recipe, from_file)
+            by_inputs[identity] = shared, _install_notes(build.install_plan, from_file)
         resolved.append(ResolvedEnvironment(environment, *by_inputs[identity]))
     return resolved
 

@@ -30,7 +30,7 @@ IndexQuery = tuple[str, tuple[str, ...]]
 
 @functools.cache
 def _requirements(build: Build) -> list[Requirement]:
-    if not (install_plan := build.recipe):
+    if not (install_plan := build.install_plan):
         return []
     words = [word for install in install_plan.installs for word in install.requirements]
     words += [source.release for source in install_plan.compiles if source.release]
@@ -46,7 +46,7 @@ def wrong_platform_notes(resolved: ResolvedEnvironment) -> Iterator[str]:
 
     Such a runtime is not dropped automatically, because a different runtime would then be measured.
     """
-    settings, install_plan = resolved.environment.settings, resolved.build.recipe
+    settings, install_plan = resolved.environment.settings, resolved.build.install_plan
     for requirement in _requirements(resolved.build):
         only_on = load_catalogue()["only_on"].get(requirement.name)
         if not (install_plan and only_on) or requirement.url:
@@ -70,7 +70,7 @@ def _pins_to_check(resolved: ResolvedEnvironment) -> Iterator[Requirement]:
     if "--no-index" in resolved.environment.settings.pip_options:
         return
     for requirement in _requirements(resolved.build):
-        value = resolved.environment.leaves.get(f"packages.{requirement.name}")
+        value = resolved.environment.flat_settings.get(f"packages.{requirement.name}")
         is_in_spec = value is not None and not is_from_a_file(value)
         is_pinned = exact_release(str(requirement.specifier)) and not requirement.marker
         if is_pinned and (is_in_spec or engine_of_distribution(requirement.name)):
@@ -103,10 +103,10 @@ def _query_indexes(queries: set[IndexQuery]) -> dict[IndexQuery, list[Version]]:
 def missing_release_notes(environments: list[ResolvedEnvironment]) -> dict[str, list[str]]:
     """Returns notes about pinned releases that no index has, by environment name."""
     pins = [
-        (resolved.environment.name, pin, (pin.name, resolved.build.recipe.indexes))
+        (resolved.environment.name, pin, (pin.name, resolved.build.install_plan.indexes))
         for resolved in environments
         for pin in _pins_to_check(resolved)
-        if resolved.build.recipe
+        if resolved.build.install_plan
     ]
     releases_by_query = _query_indexes({query for _, _, query in pins})
     notes: dict[str, list[str]] = {}

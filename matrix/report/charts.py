@@ -23,11 +23,11 @@ _HEIGHT = 20
 class ChartScale:
     """A linear scale that maps the values from `least` to `most` onto 0% to 100%."""
 
-    least: float
-    most: float
+    minimum: float
+    maximum: float
 
     def position_of(self, value: float) -> float:
-        percent = 100 * (value - self.least) / ((self.most - self.least) or 1)
+        percent = 100 * (value - self.minimum) / ((self.maximum - self.minimum) or 1)
         return round(min(100, max(0, percent)), 1)
 
     def box_style(self, one: float, other: float) -> str:

@@ -1,6 +1,6 @@
 """Writes the text that `matrix plan` prints."""
 
-from matrix.provision.overview import CompileEstimate, PlannedEnvironment, PlanOverview
+from matrix.provision.overview import CompileEstimate, PlanOverview, PlanRow
 from matrix.report.text import format_columns, printable
 from matrix.spec.launchers import LAUNCHERS
 
@@ -11,7 +11,7 @@ def _compile_words(build: CompileEstimate) -> str:
     return f"{build.name}, about {build.minutes} min on {build.cores} cores"
 
 
-def _build_status(environment: PlannedEnvironment) -> str:
+def _build_status(environment: PlanRow) -> str:
     if environment.error:
         return f"skipped: {environment.error}"
     if environment.compiles and not environment.cached:

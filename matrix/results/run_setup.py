@@ -89,7 +89,7 @@ def _resolved(spec: Spec) -> dict[str, Any]:
         "models": spec.workloads if any(spec.workloads.values()) else None,
         # The engine is written out, because the engine may follow from an inherited setting.
         "environments": {
-            environment.name: {**environment.leaves, "engine": environment.settings.engine}
+            environment.name: {**environment.flat_settings, "engine": environment.settings.engine}
             for environment in spec.environments
         },
     }
@@ -132,7 +132,7 @@ def _shown_settings(environment: Environment, hidden: dict[str, list[Any]]) -> d
     settings = environment.settings
     runs_user_work = settings.command or settings.program
     implied = {} if runs_user_work else {"engine": settings.engine, "device": settings.device}
-    flat_settings = without_verification_keys(environment.leaves)
+    flat_settings = without_verification_keys(environment.flat_settings)
     shown = {str(key): display_value(key, value) for key, value in flat_settings.items()}
     for key, value in flat_settings.items():
         if shown[key] == secrets.HIDDEN:

@@ -76,14 +76,14 @@ def _capture_plan(environment: Environment, work: WorkFiles, launches: int) -> d
     target = LaunchTarget(environment, BuildResult(()), work)
     settings = {
         key: display_value(key, value)
-        for key, value in environment.leaves.items()
+        for key, value in environment.flat_settings.items()
         # Hashes, not paths, show whether two captures used the same files.
         if key not in ("interpreter", "model", "inputs")
     }
     sources = [
         source
         for feed in environment.settings.inputs
-        for source in (feed.whole, *feed.named.values())
+        for source in (feed.unnamed, *feed.named.values())
     ]
     header = {
         "kind": "capture",

@@ -27,7 +27,7 @@ class Environment:
 
     name: str
     # The settings as written, by dotted key.
-    leaves: FlatSettings
+    flat_settings: FlatSettings
     settings: Settings
     # Relative paths start from this folder, which holds the spec.
     folder: Path
@@ -39,13 +39,13 @@ class Environment:
         return launcher_of(self.settings)
 
     @property
-    def used_as_it_is(self) -> bool:
+    def is_prebuilt(self) -> bool:
         """Whether matrix installs nothing for this environment, and so cannot change its build."""
-        return not self.launcher.builds_from(self.leaves)
+        return not self.launcher.builds_from(self.flat_settings)
 
     def with_changes(self, name: str, changes: dict[str, Any]) -> "Environment":
         """Returns a copy with a new name and some keys replaced. A value of None removes a key."""
-        flat_settings = {**self.leaves, **changes}
+        flat_settings = {**self.flat_settings, **changes}
         remaining = {key: value for key, value in flat_settings.items() if value is not None}
         return make_environment(name, remaining, self.folder, self.ignored)
 
@@ -92,9 +92,11 @@ def errors_at_key(environment: Environment, key: str) -> Iterator[None]:
         raise
     except OSError as error:
         message = f"cannot use {error.filename or 'the file'}: {error.strerror}."
-        raise error_at_key(environment.leaves, key, message) from error
+        raise error_at_key(environment.flat_settings, key, message) from error
     except MatrixError as error:
-        raise error_at_key(environment.leaves, key, str(error).removeprefix("inputs: ")) from error
+        raise error_at_key(
+            environment.flat_settings, key, str(error).removeprefix("inputs: ")
+        ) from error
 
 
 def _workload_problem(settings: Settings, setting_names: set[str]) -> tuple[str, str] | None:
@@ -123,7 +125,7 @@ def _workload_problem(settings: Settings, setting_names: set[str]) -> tuple[str,
     is_one_native_input = len(settings.inputs) == 1 and not (
         settings.command or settings.in_browser
     )
-    if settings.has_fresh_shapes and not (is_plain and is_one_native_input):
+    if settings.has_varying_shapes and not (is_plain and is_one_native_input):
         return "inputs", (
             "a range of sizes is timed by itself. Remove any other entry of inputs, and streams, "
             "replicas, stages, pace, energy, command or a browser engine."

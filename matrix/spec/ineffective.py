@@ -30,7 +30,7 @@ def _overridden(environment: Environment) -> Iterator[tuple[str, str]]:
 
 def ineffective_settings(environment: Environment) -> dict[str, str]:
     """Returns the keys that have no effect on what an environment runs, each with the reason."""
-    settings, flat_settings = environment.settings, environment.leaves
+    settings, flat_settings = environment.settings, environment.flat_settings
     reasons = {
         key: f"{winner} overrides this setting"
         for key, winner in _overridden(environment)
@@ -48,7 +48,7 @@ def ineffective_settings(environment: Environment) -> dict[str, str]:
 def _effective_settings(environment: Environment, ineffective: dict[str, str]) -> FlatSettings:
     return {
         key: value
-        for key, value in environment.leaves.items()
+        for key, value in environment.flat_settings.items()
         if key not in ineffective and value != []
     }
 
@@ -70,9 +70,9 @@ def refuse_ineffective_axes(environments: list[Environment]) -> None:
             json.dumps(effective_settings, sort_keys=True), environment
         )
         for key in reasons.keys() - effective_keys:
-            if first.leaves.get(key) != environment.leaves[key]:
+            if first.flat_settings.get(key) != environment.flat_settings[key]:
                 raise error_at_key(
-                    environment.leaves,
+                    environment.flat_settings,
                     key,
                     f"{reasons[key]}, so '{first.name}' and '{environment.name}' would run the "
                     "same. Make the setting take effect, or vary another setting.",

@@ -63,7 +63,7 @@ class InputFeed(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     # The source that is given without the name of an input.
-    whole: TensorSource = TensorSource()
+    unnamed: TensorSource = TensorSource()
     named: dict[str, TensorSource] = {}
     # The sizes of the model's named dimensions, such as `batch`.
     dimensions: dict[str, int] = {}
@@ -72,7 +72,7 @@ class InputFeed(BaseModel):
 
     @property
     def ranges(self) -> list[DimensionRange]:
-        sources = (self.whole, *self.named.values())
+        sources = (self.unnamed, *self.named.values())
         return [
             *self.sizes.values(),
             *(size_range for source in sources for size_range in source.sizes.values()),
@@ -222,7 +222,7 @@ def _parse_feeds(value: Any, folder: Path) -> list[InputFeed]:
             )
             for index in range(max(counts))
         ]
-    return [InputFeed(whole=source) for source in _source_per_file(_parse_source(value, folder))]
+    return [InputFeed(unnamed=source) for source in _source_per_file(_parse_source(value, folder))]
 
 
 def _source_per_file(source: TensorSource) -> list[TensorSource]:

@@ -186,7 +186,7 @@ def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) 
             advice = "Give that environment `device: cuda`, or choose another metric."
             raise error_at(run["metric"], f"metric: '{other.name}' uses no GPU. {advice}")
     if whole_run.metric == "energy" and any(
-        environment.settings.program or environment.settings.has_fresh_shapes
+        environment.settings.program or environment.settings.has_varying_shapes
         for environment in environments
     ):
         raise error_at(run["metric"], "metric: energy needs a model with inputs that repeat.")
@@ -219,7 +219,7 @@ def _find_baseline(
         return find_environment(environments, selector)
     settings = flatten_entry(where, selector, folder)
     for environment in environments:
-        if matches(environment.leaves, settings):
+        if matches(environment.flat_settings, settings):
             return environment
     names = ", ".join(environment.name for environment in environments[:10])
     raise error_at(where, f"baseline: no environment has these settings. There are: {names}.")
@@ -255,7 +255,7 @@ def _parse_workloads(
 ) -> dict[str, FlatSettings]:
     for environment in environments:
         if environment.settings.model:
-            raise error_at_key(environment.leaves, "model", "use model or models, not both.")
+            raise error_at_key(environment.flat_settings, "model", "use model or models, not both.")
     model_list = models if isinstance(models, list) else [models]
     entries = models.items() if isinstance(models, dict) else [("", entry) for entry in model_list]
     workloads: dict[str, FlatSettings] = {}

@@ -752,7 +752,7 @@ class Settings(StrictModel):
         return self.wants_cuda or (self.gpus or "none").lower() != "none"
 
     @property
-    def has_fresh_shapes(self) -> bool:
+    def has_varying_shapes(self) -> bool:
         """Whether `inputs` has a range of sizes, so that the shape varies between inferences."""
         return any(feed.has_ranges for feed in self.inputs)
 

@@ -72,7 +72,7 @@ def implied_inputs(feeds: tuple[InputFeed, ...]) -> DeclaredInputs:
     """Returns the inputs that the spec gives, in order, for a model that does not declare its
     inputs.
     """
-    sources = feeds[0].named or {"input": feeds[0].whole}
+    sources = feeds[0].named or {"input": feeds[0].unnamed}
     implied = [_inputs_implied_by(name, source) for name, source in sources.items()]
     if not all(implied):
         raise MatrixError(
@@ -119,7 +119,7 @@ def _sources_by_input(declared: DeclaredInputs, feed: InputFeed) -> dict[str, Te
             if name == "values" and names:
                 hint = f"Name the input, as in {{{names[0]}: {{values: [1, 2]}}}}."
             raise MatrixError(f"inputs: the model has no {noun} '{name}'. {hint}")
-    default_source = feed.whole
+    default_source = feed.unnamed
     is_for_all = not default_source.shape and (
         not default_source.file or default_source.file.lower().endswith(".npz")
     )
@@ -229,7 +229,7 @@ def _image_source(declared: DeclaredInputs, feed: InputFeed) -> TensorSource | N
     """
     named = feed.named
     is_for_first = len(declared) == 1 and named.keys() == {declared[0].name}
-    source = named[declared[0].name] if is_for_first else None if named else feed.whole
+    source = named[declared[0].name] if is_for_first else None if named else feed.unnamed
     return None if source and _holds_arrays(source) else source
 
 

@@ -126,7 +126,7 @@ class _SpecDrafter:
         # Add a slash, because a one-character path before a colon would be read as a Windows drive.
         path = self._relative_path(file) + "/" * bool(service and os.path.isdir(file))
         deployed = {"compose": path + (f":{service}" if service else "")}
-        dockerfile = deployment.leaves.get("dockerfile")
+        dockerfile = deployment.flat_settings.get("dockerfile")
         work = self._program_in_command(
             list(deployment.command or (dockerfile_command(Path(dockerfile)) if dockerfile else ()))
         )

@@ -138,7 +138,7 @@ class WorkFilesBuilder:
                 raise MatrixError(f"cannot read {error.filename}: {error.strerror}.") from error
         npm = compile_inputs = None
         if settings.in_browser and (library := settings.runtime.npm_library(settings)):
-            pinned = settings.engine in environment.leaves
+            pinned = settings.engine in environment.flat_settings
             with errors_at_key(environment, settings.engine if pinned else "engine"):
                 npm = fetch_library(library)
         if settings.compile and (feeds := settings.compile.inputs):

@@ -226,7 +226,7 @@ class FrameRecorder:
                 if is_late and self.begun > MIN_FRAMES:
                     self._close()
 
-    def run_on(self, seconds: float) -> None:
+    def keep_running(self, seconds: float) -> None:
         """Lets the program run for `seconds` after the window has closed. Nothing is recorded."""
         with self._changed:
             self._is_paused = False

@@ -80,7 +80,7 @@ class ModelRecorder:
         self.keeps_calls = False
         # The first dimension of the first input. Two environments may use different batch sizes.
         self.batch: int | None = None
-        self.own_thread: int | None = None
+        self.runner_thread: int | None = None
         self._by_path: dict[str, ProgramModel] = {}
         self._copied_bytes = 0
         self._is_forked = False
@@ -93,7 +93,7 @@ class ModelRecorder:
 
         False in a child process, and while the worker replays a call.
         """
-        return not self._is_forked and threading.get_ident() != self.own_thread
+        return not self._is_forked and threading.get_ident() != self.runner_thread
 
     @property
     def is_copying_calls(self) -> bool:

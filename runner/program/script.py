@@ -43,13 +43,13 @@ def _crash_message(error: BaseException, sandbox: Sandbox) -> str:
     )
     advice = (
         "Make sure that the program runs without matrix in this environment; "
-        f"the log has its output.{sandbox.reminder}"
+        f"the log has its output.{sandbox.error_suffix}"
     )
     if isinstance(error, ImportError):
         advice = "Install that package in this environment, or list it under `packages`."
     elif isinstance(error, EOFError):
         advice = "Pipe the program's input into `matrix why`, or name a file under `program.stdin`."
-    elif blocked := sandbox.blocked(error):
+    elif blocked := sandbox.blocked_advice(error):
         advice = blocked
     elif isinstance(error, FileNotFoundError):
         advice = (
@@ -67,7 +67,8 @@ def _exit_message(code: object, sandbox: Sandbox) -> str | None:
         else f"saying '{str(code)[:_MAX_MESSAGE_LENGTH]}'"
     )
     return (
-        f"the program exited {how}. Check its arguments; the log has its output.{sandbox.reminder}"
+        f"the program exited {how}. Check its arguments; the log has its "
+        f"output.{sandbox.error_suffix}"
     )
 
 

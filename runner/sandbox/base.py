@@ -67,7 +67,7 @@ class Sandbox:
         """Returns a value that changes when the work changes a file that its next run would see."""
         return folders.folder_signature(self.written, skips=os.path.ismount)
 
-    def blocked(self, error: BaseException) -> str | None:
+    def blocked_advice(self, error: BaseException) -> str | None:
         """Returns advice if the sandbox has probably caused the error, or else None."""
         request, causes = self.request, _causes(error)
         if not request.allow_network and any(map(_is_network_error, causes)):
@@ -82,7 +82,7 @@ class Sandbox:
         return None
 
     @property
-    def reminder(self) -> str:
+    def error_suffix(self) -> str:
         """The sandbox's restrictions, as text to append to an error of unknown cause.
 
         The text is empty or starts with a space.

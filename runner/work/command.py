@@ -169,7 +169,7 @@ class CommandRunner(BlockRunner):
             advice = (
                 _MISSING_FILE_ADVICE
                 if _MISSING_FILE_ERROR.search(last_line)
-                else self._sandbox.reminder
+                else self._sandbox.error_suffix
             )
             ending = processes.describe_exit(code)
             raise RunnerError(f"the {step_name} {ending}: {last_line or 'no output'}.{advice}")

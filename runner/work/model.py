@@ -178,7 +178,7 @@ class ModelRunner(BlockRunner):
 
     def _time_block(self, size: BlockSize, stream: int | None) -> BlockReply:
         pipeline = self._pipeline
-        untimed = self._heap.enable_trimming if size["returning"] else None
+        untimed = self._heap.trim if size["returning"] else None
         if self._self_timed:
             block = self._self_timed.block(size)
         elif size["counts"]:
@@ -197,7 +197,7 @@ class ModelRunner(BlockRunner):
         outputs, faults = {}, [0]
         for stream, (engine, steps) in enumerate(zip(self._engines, self._all_steps)):
             for position, step in enumerate(steps[:MAX_COMPARED_INPUTS]):
-                self._heap.enable_trimming()
+                self._heap.trim()
                 before = heap.page_faults() or 0
                 result = step()
                 faults.append((heap.page_faults() or 0) - before)

@@ -75,7 +75,7 @@ class ProgramRunner(WorkRunner):
         exit_process = os._exit
 
         def serve_in_thread() -> None:
-            self._models.own_thread = threading.get_ident()
+            self._models.runner_thread = threading.get_ident()
             try:
                 serve()
             finally:
@@ -137,7 +137,7 @@ class ProgramRunner(WorkRunner):
         """Starts or resumes the program. Returns None if the program has only paused again."""
         frames, models = self._frames, self._models
         models.keeps_calls = window["keeps_calls"]
-        watchdog = idleness.IdleWatchdog(models, window["patience"], self._sandbox.reminder)
+        watchdog = idleness.IdleWatchdog(models, window["patience"], self._sandbox.error_suffix)
         if self._may_start.is_set():
             frames.run(watchdog)
         else:
@@ -147,7 +147,7 @@ class ProgramRunner(WorkRunner):
         if self._error:
             raise RunnerError(self._error)
         if not frames.begun:
-            raise idleness.explain_no_inference(models, self._sandbox.reminder)
+            raise idleness.explain_no_inference(models, self._sandbox.error_suffix)
         steady = self._steady_readings
         blocks = [self._block(*pair) for pair in zip(steady, steady[1:])]
         if not frames.has_ended:
@@ -169,7 +169,7 @@ class ProgramRunner(WorkRunner):
         }
 
     def run_untimed(self, size: BlockSize) -> None:
-        self._frames.run_on(size["seconds"])
+        self._frames.keep_running(size["seconds"])
 
     def _describe_work(self) -> DescriptionReply:
         from .. import fingerprint

@@ -50,7 +50,9 @@ variables: {OMP_NUM_THREADS: 2}
 
 @pytest.fixture
 def recipe(planned):
-    return lambda spec, text: planned(f"{spec}\npackages: r.txt", {"r.txt": text}).build.recipe
+    return lambda spec, text: (
+        planned(f"{spec}\npackages: r.txt", {"r.txt": text}).build.install_plan
+    )
 
 
 @pytest.mark.parametrize(
@@ -100,12 +102,12 @@ def test_an_unknown_python_leaves_numpy_to_the_installer_too(recipe):
 
 def test_typed_lines_keep_their_markers(planned):
     item = planned(f"packages: {BY_PYTHON.splitlines()[::-1]!r}")
-    assert item.build.recipe.releases == {"onnxruntime": "1.20.1"}
+    assert item.build.install_plan.releases == {"onnxruntime": "1.20.1"}
 
 
 def test_a_runtime_whose_line_does_not_hold_is_added(planned):
     item = planned("packages: r.txt", {"r.txt": "onnxruntime==1.19.2; os_name=='nt'"})
-    assert item.build.recipe.installs[0].requirements[0] == "onnxruntime"
+    assert item.build.install_plan.installs[0].requirements[0] == "onnxruntime"
     assert item.notes == [
         "These packages are installed in addition to the listed ones: onnxruntime."
     ]
@@ -128,13 +130,13 @@ def test_a_runtime_whose_line_does_not_hold_is_added(planned):
 def test_requires_python(planned, needs, spec, python, words):
     project = f'[project]\nrequires-python = "{needs}"\ndependencies = ["onnxruntime"]'
     item = planned(f"packages: pyproject.toml\n{spec}", {"pyproject.toml": project})
-    assert item.build.recipe.python == python and words in item.notes[0]
+    assert item.build.install_plan.python == python and words in item.notes[0]
 
 
 def test_constraints_hold_and_install_nothing(planned):
     files = {"r.txt": "-c c.txt\ntqdm", "c.txt": "onnxruntime==1.17.1\nsympy<1.13"}
     item = planned("packages: r.txt", files)
-    found = item.build.recipe
+    found = item.build.install_plan
     assert (found.releases, found.numpy) == ({"onnxruntime": "1.17.1"}, "numpy<2")
     assert "sympy" not in item.dockerfile
     assert "sympy<1.13" in item.build.context.paths["constraints.txt"].read_text()
@@ -146,7 +148,7 @@ def test_constraints_hold_and_install_nothing(planned):
 
 def test_a_setting_beats_a_constraint(planned):
     item = planned("constraints: c.txt\nonnxruntime: 1.20.1", {"c.txt": "onnxruntime==1.17.1"})
-    assert "1.17.1" not in item.dockerfile and not item.build.recipe.files
+    assert "1.17.1" not in item.dockerfile and not item.build.install_plan.files
     assert item.notes == [
         "The constraint on onnxruntime is ignored, because another setting chooses the version of onnxruntime."
     ]
@@ -172,13 +174,13 @@ def test_of_two_runtimes_one_is_kept(planned, work, kept):
     files = {"r.txt": "onnxruntime==1.18.1\nonnxruntime-gpu==1.17.1"}
     item = planned("packages: r.txt", files, work=work)
     compiled = ("--compile-bytecode",) if "program" in work else ()
-    assert item.build.recipe.installs[-1].requirements == (kept, "numpy<2", *compiled)
+    assert item.build.install_plan.installs[-1].requirements == (kept, "numpy<2", *compiled)
     assert any(f"only {kept.partition('=')[0]} is installed" in note for note in item.notes)
 
 
 def test_an_export_from_another_system_loses_only_what_is_of_that_system(planned, target):
     item = planned("packages: e.yml", {"e.yml": WINDOWS})
-    assert item.build.recipe.conda == (
+    assert item.build.install_plan.conda == (
         *("python=3.11.9", "libblas[version='*',build='*mkl']", "mkl=2024.1.0", "numpy=1.26.4"),
         "onnxruntime[version='==1.18.1',build='*cpu*']",
     )
@@ -186,25 +188,26 @@ def test_an_export_from_another_system_loses_only_what_is_of_that_system(planned
     assert item.environment.settings.packages["pywinpty"].endswith('; sys_platform == "win32"')
     target["sys_platform"] = "win32"
     assert (
-        "vc[version='==14.3',build='h8a93ad2_20']" in planned("packages: e.yml").build.recipe.conda
+        "vc[version='==14.3',build='h8a93ad2_20']"
+        in planned("packages: e.yml").build.install_plan.conda
     )
 
 
 def test_an_export_from_the_defaults_channel(planned):
     item = planned("packages: e.yml", {"e.yml": DEFAULTS})
-    assert item.build.recipe.conda == (
+    assert item.build.install_plan.conda == (
         "python=3.11",
         "libblas[version='*',build='*mkl']",
         "numpy=1.26.4",
     )
-    assert item.build.recipe.channels == ("conda-forge",)
+    assert item.build.install_plan.channels == ("conda-forge",)
     assert item.environment.settings.env == {"OMP_NUM_THREADS": "2"}
     assert "defaults channel" in item.notes[0] and "numpy-base" in item.notes[0]
 
 
 def test_selectors_and_spaces_in_conda_packages(planned):
     text = "dependencies:\n- sel(win): pywin32\n- sel(unix): zlib 1.3.1 h4ab18f5_1"
-    conda = planned("packages: e.yml", {"e.yml": text}).build.recipe.conda
+    conda = planned("packages: e.yml", {"e.yml": text}).build.install_plan.conda
     assert conda == ("python=3.11", "zlib[version='==1.3.1',build='h4ab18f5_1']")
 
 

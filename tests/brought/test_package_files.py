@@ -22,7 +22,7 @@ WITH_CHOICES = [name for name in PACKAGE_FILES if name.endswith((".toml", ".lock
 def installed(item, **variables):
     """What the installer takes from the lines that it is given."""
     linux = {"sys_platform": "linux", "python_version": "3.11", "python_full_version": "3.11.9"}
-    words = [word for layer in item.build.recipe.installs for word in layer.requirements]
+    words = [word for layer in item.build.install_plan.installs for word in layer.requirements]
     found = [Requirement(word) for word in words if word[0].isalpha()]
     holding = (one for one in found if not one.marker or one.marker.evaluate(linux | variables))
     return {f"{one.name}{one.specifier}".removesuffix(".*") for one in holding}
@@ -89,7 +89,7 @@ def test_an_old_poetry_lock_gives_the_versions_and_its_project_the_names(planned
         "packages: poetry.lock", files
     )
     files["pyproject.toml"] = '[tool.poetry.dependencies]\nonnxruntime = "^1.16"\n'
-    recipe = planned("packages: poetry.lock", files).build.recipe
+    recipe = planned("packages: poetry.lock", files).build.install_plan
     assert (recipe.releases, recipe.numpy) == ({"onnxruntime": "1.17.1"}, "numpy==1.26.4")
     assert {"sympy==1.12.1.*", "onnxruntime==1.17.1.*"} < set(
         recipe.files["constraints.txt"].read_text().splitlines()
@@ -152,7 +152,7 @@ def test_dependencies_that_setuptools_reads_from_a_file(settings, refusal):
     ],
 )  # fmt: skip
 def test_a_line_reaches_the_installer_as_pip_means_it(planned, line, given):
-    recipe = planned("packages: r.txt", {"r.txt": line}).build.recipe
+    recipe = planned("packages: r.txt", {"r.txt": line}).build.install_plan
     assert recipe.installs[-1].requirements[0].replace(" @", "@") == given.replace(" @", "@")
     assert ("git" in recipe.apt) == ("git+" in line)
 
@@ -168,7 +168,7 @@ def test_options(planned, monkeypatch):
 a==1 --hash {HASH}
 """
     item = planned("packages: r.txt", {"r.txt": text})
-    assert item.build.recipe.indexes == (
+    assert item.build.install_plan.indexes == (
         "https://me:s3cr3t-value@example.invalid/simple",
         "links+https://example.invalid/wheels.html",
     )

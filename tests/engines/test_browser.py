@@ -95,7 +95,7 @@ def started(browser, matrix, small_model):
     """A warm browser engine, its worker's id, and the ids of all the processes that it started."""
     path = matrix.write("spec.yaml", "model: small.onnx\nengine: onnxruntime-web")
     prepared = prepare(load_spec(path, lambda: "host"), Progress())
-    built = provision(prepared.planned, Progress())["default"]
+    built = provision(prepared.resolved, Progress())["default"]
     target = LaunchTarget(prepared.spec.environments[0], built, prepared.work["small", "default"])
     with contextlib.closing(open_work(target, 120)) as resident:
         resident.spawn(None)

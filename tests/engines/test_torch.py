@@ -157,7 +157,7 @@ def test_the_build_fits_the_cuda(spec, monkeypatch, text, gpu, arguments):
     [planned] = planning.resolve_environments(
         spec(f"{text}\nengine: torch\nmodel: net.pt2").environments
     )
-    [install] = planned.build.recipe.installs
+    [install] = planned.build.install_plan.installs
     assert set(arguments) - {"numpy"} <= set(install.requirements)
     assert ("backend" in str(install)) == ("backend" in str(arguments))
     assert "nvidia/cuda" not in planned.dockerfile

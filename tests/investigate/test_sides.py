@@ -27,7 +27,7 @@ def sides(matrix, monkeypatch):
     def sides(fast, slow, shared=PROGRAM):
         spec = why_spec(fast, slow, shared, lambda *_: "docker")
         return {
-            e.name: {k: v for k, v in e.leaves.items() if k not in shared}
+            e.name: {k: v for k, v in e.flat_settings.items() if k not in shared}
             for e in spec.environments
         }
 

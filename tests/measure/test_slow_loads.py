@@ -41,7 +41,7 @@ def test_models_load_one_at_a_time_where_memory_is_short(simulate):
 
 def test_identical_sides_on_a_very_noisy_machine_are_still_not_told_apart(simulate):
     verdicts = [
-        measure(simulate, 10, World(seed, noise=0.25, flicker=0.01), most_launches=4)[0]
+        measure(simulate, 10, World(seed, noise=0.25, flicker=0.01), max_launches=4)[0]
         .comparisons[0]
         .verdict
         for seed in range(60)

@@ -23,7 +23,7 @@ ORT, OPENCV = "device: cuda\n", "device: cuda\nengine: opencv\n"
     ],
 )
 def test_images(build, text, tag, wheels):
-    recipe = build(text).recipe
+    recipe = build(text).install_plan
     assert (recipe.base, recipe.cuda.wheels) == (f"nvidia/cuda:{tag}", wheels)
 
 
@@ -37,16 +37,16 @@ def test_every_release_in_the_catalogue_compiles_in_devel_and_runs_in_runtime(pl
 
 
 def test_a_newer_release_can_be_spelled_out(build):
-    recipe = build(OPENCV + "cuda: {version: 14.0, runtime: 'c:14-cudnn-runtime-u'}").recipe
+    recipe = build(OPENCV + "cuda: {version: 14.0, runtime: 'c:14-cudnn-runtime-u'}").install_plan
     assert (recipe.base, recipe.cuda.devel) == ("c:14-cudnn-runtime-u", "c:14-cudnn-devel-u")
 
 
 def test_without_an_image_cuda_comes_from_conda_or_wheels(build):
-    assert build("cuda: 12.4\nbase: debian:12").recipe.cuda.conda[:2] == (
+    assert build("cuda: 12.4\nbase: debian:12").install_plan.cuda.conda[:2] == (
         "cuda-version=12.4",
         "cudnn=9",
     )
-    toolkit, cudnn = build("cuda: 12.4\nlauncher: venv").recipe.cuda.wheels
+    toolkit, cudnn = build("cuda: 12.4\nlauncher: venv").install_plan.cuda.wheels
     assert (toolkit.partition("==")[2], cudnn) == ("12.4.*", "nvidia-cudnn-cu12==9.*")
 
 
@@ -54,7 +54,9 @@ def test_without_an_image_cuda_comes_from_conda_or_wheels(build):
     ("cuda", "wheel"), [("11.8", "<1.19"), ("12.4", ">=1.19,<1.27"), ("13.0", ">=1.27")]
 )
 def test_the_gpu_wheel_follows_cuda(build, cuda, wheel):
-    assert build(f"cuda: {cuda}").recipe.installs[0].requirements[0] == f"onnxruntime-gpu{wheel}"
+    assert (
+        build(f"cuda: {cuda}").install_plan.installs[0].requirements[0] == f"onnxruntime-gpu{wheel}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -135,6 +137,8 @@ def test_opencv_4_10_compiles_against_cuda_12_6(build):
 
 def test_opencv_without_cuda_is_not_held_to_its_releases(build):
     assert (
-        build("cuda: 12.4\nopencv: {version: 4.8.0, flags: -DWITH_CUDA=OFF}").recipe.cuda.version
+        build(
+            "cuda: 12.4\nopencv: {version: 4.8.0, flags: -DWITH_CUDA=OFF}"
+        ).install_plan.cuda.version
         == "12.4"
     )

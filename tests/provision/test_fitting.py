@@ -38,7 +38,7 @@ def example_text(name):
     ],
 )
 def test_the_default_follows_the_driver_and_the_card(build, gpu, text, cuda):
-    assert build(f"device: cuda\n{text}", (Gpu(*gpu),)).recipe.cuda.version == cuda
+    assert build(f"device: cuda\n{text}", (Gpu(*gpu),)).install_plan.cuda.version == cuda
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_the_default_follows_the_driver_and_the_card(build, gpu, text, cuda):
     [("cuda: 12.4", True), ("cuda: 12.4\nonnxruntime: 1.20.2", False), ("cuda: 12.8", False)],
 )
 def test_a_cuda_older_than_the_wheel_supports_is_noted(build, text, is_noted):
-    notes = " ".join(build(f"device: cuda\n{text}").recipe.cuda.notes)
+    notes = " ".join(build(f"device: cuda\n{text}").install_plan.cuda.notes)
     assert ("supported only from CUDA 12.8" in notes) == is_noted
 
 
@@ -72,22 +72,25 @@ def test_a_display_card_that_is_not_used_blocks_nothing(plans):
     )
     assert [bool(item.build.conflict) for item in planned] == [False, False, True]
     assert {"CUDA_ARCH_BIN=8.6", "CUDA_ARCH_PTX=8.6"} < set(
-        planned[0].build.recipe.compiles[0].command
+        planned[0].build.install_plan.compiles[0].command
     )
 
 
 def test_wheels_are_held_to_the_card(build):
     b200, maxwell = (Gpu("B200", "580.1", "10.0"),), (Gpu("GTX 970", "550.1", "5.2"),)
-    assert build("cuda: 13.0", b200).recipe.installs[0].requirements[0].endswith(">=1.27,<1.29")
+    assert (
+        build("cuda: 13.0", b200).install_plan.installs[0].requirements[0].endswith(">=1.27,<1.29")
+    )
     assert (
         "no kernels for compute capability 10.0"
         in build("cuda: 13.0\nonnxruntime: 1.32.0", b200).conflict
     )
-    old = build("cuda: {version: 12.4, from: wheels}", maxwell).recipe
+    old = build("cuda: {version: 12.4, from: wheels}", maxwell).install_plan
     assert old.installs[0].requirements[0].endswith(">=1.19,<1.21")
     assert old.cuda.wheels[-1] == "nvidia-cudnn-cu12==9.10.*"
     assert (
-        "compiles them at the first load" in build("cuda: 12.8", (Gpu(*RTX_5090),)).recipe.notes[1]
+        "compiles them at the first load"
+        in build("cuda: 12.8", (Gpu(*RTX_5090),)).install_plan.notes[1]
     )
 
 
@@ -95,7 +98,7 @@ def test_wheels_are_held_to_the_card(build):
 @pytest.mark.parametrize("launcher", ["docker", "venv"])
 def test_the_upgrade_example_plans_on_current_cards_with_no_compiler(plans, gpu, launcher):
     planned = plans(f"{example_text('cuda.yaml')}launcher: {launcher}", (Gpu(*gpu),))
-    assert [item.build.conflict or item.build.recipe.compiles for item in planned] == [()] * 3
+    assert [item.build.conflict or item.build.install_plan.compiles for item in planned] == [()] * 3
 
 
 def test_on_an_old_driver_the_example_says_what_works(plans):
@@ -125,7 +128,7 @@ def test_plan_says_what_is_compiled_and_what_moves_with_cuda(matrix):
 )
 def test_tensorrt_is_installed(build, text, gpu, wanted):
     built = build(f"device: tensorrt\n{text}", (Gpu(*gpu),) if gpu else ())
-    assert built.recipe.cuda.tensorrt == wanted
+    assert built.install_plan.cuda.tensorrt == wanted
     assert ("tensorrt_libs" in built.context.dockerfile) == bool(wanted)
 
 
@@ -207,11 +210,11 @@ GTX_1080 = Gpu("GTX 1080", "535.1", "6.1")
 
 def test_the_parts_of_cuda_need_no_version(build):
     on_old_driver = (Gpu("GTX 1080", "470.1"),)
-    unknown = build("engine: opencv\ndevice: cuda", on_old_driver).recipe
+    unknown = build("engine: opencv\ndevice: cuda", on_old_driver).install_plan
     assert any("set cuda.arch" in note for note in unknown.notes)
-    told = build("engine: opencv\ndevice: cuda\ncuda.arch: 6.1", on_old_driver).recipe
+    told = build("engine: opencv\ndevice: cuda\ncuda.arch: 6.1", on_old_driver).install_plan
     assert told.cuda.version == "11.4" and "CUDA_ARCH_BIN=6.1" in told.compiles[0].command
-    assert build("device: cuda\ncuda.from: wheels").recipe.cuda.wheels
+    assert build("device: cuda\ncuda.from: wheels").install_plan.cuda.wheels
 
 
 def test_plan_says_what_this_card_cannot_do(build):
@@ -220,7 +223,9 @@ def test_plan_says_what_this_card_cannot_do(build):
         in build("device: cuda:1", (GTX_1080,)).conflict
     )
     text = "engine: opencv\ncuda: {version: 12.2, arch: 8.6}"
-    assert any("cannot run on this GPU" in note for note in build(text, (GTX_1080,)).recipe.notes)
+    assert any(
+        "cannot run on this GPU" in note for note in build(text, (GTX_1080,)).install_plan.notes
+    )
     assert build("device: tensorrt", (GTX_1080,)).conflict.startswith("TensorRT")
     old = build("device: cuda\ncuda: 12.2\ncudnn: 9.12", (GTX_1080,))
     assert old.conflict.endswith("cudnn: 9.10.")

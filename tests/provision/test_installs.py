@@ -100,9 +100,9 @@ def test_nor_in_an_image(build, step, index, tmp_path):
 
 
 def test_only_the_other_distributions_are_excluded(build):
-    on_gpu = build("device: cuda\npackages: [ultralytics]").recipe.excluded
+    on_gpu = build("device: cuda\npackages: [ultralytics]").install_plan.excluded
     assert "onnxruntime" in on_gpu and not {"onnxruntime-gpu", "opencv-python"} & set(on_gpu)
-    listed = build("engine: opencv\npackages: [opencv-python, a]").recipe.excluded
+    listed = build("engine: opencv\npackages: [opencv-python, a]").install_plan.excluded
     assert "opencv-python-headless" in listed and "opencv-python" not in listed
 
 
@@ -152,7 +152,7 @@ def test_stages_and_commands_share_one_opencv_build(plans):
 )
 def test_cudnn_on_an_image_named_by_hand(build, suffix, cudnn, from_wheel):
     text = f"engine: opencv\ncuda: {{version: 12.2, runtime: 'mine:12.2-{suffix}'}}\ncudnn: {cudnn}"
-    assert build(text).recipe.cuda.wheels == ("nvidia-cudnn-cu12==8.*",) * from_wheel
+    assert build(text).install_plan.cuda.wheels == ("nvidia-cudnn-cu12==8.*",) * from_wheel
 
 
 def test_cuda_13_needs_a_python_that_its_onnxruntime_has_wheels_for(build):
@@ -161,10 +161,10 @@ def test_cuda_13_needs_a_python_that_its_onnxruntime_has_wheels_for(build):
 
 
 def test_what_each_engine_installs(build):
-    assert build("openvino: 2025.4").recipe.installs[0].requirements == (
+    assert build("openvino: 2025.4").install_plan.installs[0].requirements == (
         "openvino==2025.4.*",
         "numpy",
     )
-    assert "intel-opencl-icd" in build("engine: openvino\ndevice: gpu").recipe.apt
-    in_browser = build("engine: onnxruntime-web").recipe
+    assert "intel-opencl-icd" in build("engine: openvino\ndevice: gpu").install_plan.apt
+    in_browser = build("engine: onnxruntime-web").install_plan
     assert (in_browser.apt, in_browser.installs, in_browser.numpy) == (("chromium",), (), "numpy")

@@ -21,7 +21,7 @@ from matrix.machine.gpu import Gpu
     ],
 )
 def test_what_is_installed(build, text, requirements):
-    assert build(text).recipe.installs[-1].requirements == requirements
+    assert build(text).install_plan.installs[-1].requirements == requirements
 
 
 @pytest.mark.parametrize(
@@ -56,18 +56,18 @@ def test_conflicts(build, text, ending):
     ],
 )
 def test_base_and_python(build, text, base, python):
-    recipe = build(text).recipe
+    recipe = build(text).install_plan
     assert (recipe.base, recipe.python) == (base, python)
 
 
 def test_the_machines_base_yields_to_the_specs(build, monkeypatch):
     monkeypatch.setenv("MATRIX_BASE", "mine:1")
-    assert [build(text).recipe.base for text in ("", "base: own")] == ["mine:1", "own"]
+    assert [build(text).install_plan.base for text in ("", "base: own")] == ["mine:1", "own"]
 
 
 def test_a_conda_file_can_always_reach_conda_forge(build, tmp_path):
     (tmp_path / "e.yml").write_text("channels: [pytorch]\ndependencies: [python=3.10, mkl 2024]")
-    recipe = build("packages: e.yml").recipe
+    recipe = build("packages: e.yml").install_plan
     assert (recipe.channels, recipe.conda) == (
         ("pytorch", "conda-forge"),
         ("python=3.10", "mkl=2024"),
@@ -77,7 +77,7 @@ def test_a_conda_file_can_always_reach_conda_forge(build, tmp_path):
 def test_pasted_opencv_flags(build):
     flags = "-DWITH_TBB=ON -DCMAKE_INSTALL_PREFIX=$HOME -DBUILD_opencv_python3=NO"
     text = f"device: cuda\nopencv:\n  version: 4.10.0\n  flags: {flags}"
-    (opencv,) = build(text, (Gpu("card", "550.1", "8.6"),)).recipe.compiles
+    (opencv,) = build(text, (Gpu("card", "550.1", "8.6"),)).install_plan.compiles
     assert opencv.command[-2:] == ("--", "WITH_TBB=ON")
     assert {"CUDA_ARCH_BIN=8.6", "OPENCV_DNN_CUDA=ON"} <= set(opencv.command)
     assert "libtbb-dev" in opencv.toolchain
@@ -91,7 +91,7 @@ def test_pasted_opencv_flags(build):
 def test_onnxruntime_from_source(build):
     (source,) = build(
         "onnxruntime: {version: 1.21.0, compiler: gcc-12, flags: {A: 1}}"
-    ).recipe.compiles
+    ).install_plan.compiles
     assert source.repositories["onnxruntime"][1] == "v1.21.0"
     assert source.command[:3] == ("env", "CC=gcc-12", "CXX=g++-12")
     assert source.command[-2:] == ("--cmake_extra_defines", "A=1")

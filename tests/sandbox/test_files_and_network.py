@@ -37,7 +37,7 @@ def launches(matrix, interpreters):
         prepared = prepare(load_spec(matrix.write("spec.yaml", text), lambda: "host"), Progress())
         run = prepared.open_run(matrix.folder / "run")
         effort = MeasureOptions(
-            control=False, most_launches=count, layers=False, frames=20, rounds=3
+            control=False, max_launches=count, layers=False, frames=20, rounds=3
         )
         build_and_measure(prepared, run, Progress(), effort)
         log = run.folder / run.environment_file_name(run.manifest.baseline, "run.log")

@@ -173,7 +173,9 @@ def docker_run(load, line, files=None):
 )
 def test_a_docker_run_line_gives_its_settings(load, flags, leaves):
     files = {"a.env": '\ufeffA=file\r\n\r\n# c\r\nB="quoted"\r\n'}
-    found = dict(docker_run(load, f"sudo docker run {flags} my/app:1 serve --cpus 9", files).leaves)
+    found = dict(
+        docker_run(load, f"sudo docker run {flags} my/app:1 serve --cpus 9", files).flat_settings
+    )
     assert found == {"model": "builtin:stem", "launcher": "docker", "image": "my/app:1", **leaves}
 
 
@@ -197,7 +199,7 @@ def test_a_bad_line_is_refused_at_its_place(load, line, said):
 
 def test_credentials_are_hidden_by_name_and_by_look(load):
     line = "docker run -e DB_PASSWORD=pw -e STRIPE=sk_9fK2mQ7xLp0aZ4 -e DSN='host=db password=swordfish' -e URL=pg://u:letmein@db/x -e LANG=en_US.UTF-8 -e MALLOC_MMAP_THRESHOLD_=16384 app"
-    shown = redact_tree(docker_run(load, line).leaves)
+    shown = redact_tree(docker_run(load, line).flat_settings)
     assert [value for leaf, value in shown.items() if leaf.startswith("env.")] == [
         *["<hidden>"] * 4,
         *("en_US.UTF-8", "16384"),

@@ -51,7 +51,7 @@ def read(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("line", PASTED)
 def test_every_form_gives_the_same_settings(read, line):
-    assert read(line).leaves == MEANT
+    assert read(line).flat_settings == MEANT
     if not line.startswith(" --"):
         assert parse_why_argument(line).settings == {"docker_run": line}
 
@@ -61,27 +61,27 @@ def test_every_form_gives_the_same_settings(read, line):
     ["'\"device=0,1\"'", '"\\"device=0,1\\""', '\\"device=0,1\\"', "‘“device=0,1”’"],  # noqa: RUF001
 )
 def test_a_list_of_gpus_keeps_its_inner_quotes(read, value):
-    assert read(f"docker run --gpus {value} app").leaves["gpus"] == ["0", "1"]
+    assert read(f"docker run --gpus {value} app").flat_settings["gpus"] == ["0", "1"]
 
 
 def test_sudo_passes_on_only_what_it_is_told_to(read, monkeypatch):
     monkeypatch.setenv("THREADS", "2")
     for prefix in ("", "sudo -E", "sudo --preserve-env=A,THREADS", "sudo THREADS=2"):
-        assert read(f"{prefix} docker run -e THREADS app").leaves["env.THREADS"] == "2"
+        assert read(f"{prefix} docker run -e THREADS app").flat_settings["env.THREADS"] == "2"
     for prefix in ("sudo", "env -i", "env -u THREADS"):
         found = read(f"{prefix} docker run -e THREADS app")
-        assert "env.THREADS" not in found.leaves and "$THREADS" in found.notes[0]
+        assert "env.THREADS" not in found.flat_settings and "$THREADS" in found.notes[0]
 
 
 def test_a_command_matters_only_in_a_flag_that_is_taken_over(read):
     line = "docker run --device /dev/dri --group-add=$(stat -c %g /dev/dri/renderD128) --name a-`date +%s` app $(ls)"
     found = read(line)
-    assert found.leaves["devices"] == ["/dev/dri"]
+    assert found.flat_settings["devices"] == ["/dev/dri"]
     assert found.notes == ["Left out of the docker run line: --group-add."]
 
 
 def test_nvidia_docker_passes_every_gpu(read):
-    assert read(f"nvidia-docker run {FLAGS} my/app:1").leaves == {**MEANT, "gpus": "all"}
+    assert read(f"nvidia-docker run {FLAGS} my/app:1").flat_settings == {**MEANT, "gpus": "all"}
 
 
 def test_a_setting_that_holds_a_line_is_still_a_setting():

@@ -163,7 +163,7 @@ class ContainerConnection:
         self._daemon = machine_of(self._settings).daemon
         self._errors = b""
         self._answered = False
-        self._has_entrypoint = bool(target.provisioned.entrypoint)
+        self._has_entrypoint = bool(target.build_result.entrypoint)
         self._began = time.monotonic()
         self._streams: ContainerStreams | None = None
         self._id = ""
@@ -171,7 +171,7 @@ class ContainerConnection:
         try:
             with daemon_errors("create the container"):
                 self._emulated_platform = emulated_platform(
-                    self._daemon, str(target.provisioned.image)
+                    self._daemon, str(target.build_result.image)
                 )
                 warnings = self._create_with_mounts(target, overlays=True)
             self._start(warnings)
@@ -198,7 +198,7 @@ class ContainerConnection:
         return list(created.get("Warnings") or [])
 
     def _create(self, target: LaunchTarget, user_mounts: UserMounts) -> Any:
-        built, runner = target.provisioned, runner_archive()
+        built, runner = target.build_result, runner_archive()
         assert built.image
         mounts = volumes.mounts_for(
             self._daemon, [runner, *target.work_files.file_sets], built.image

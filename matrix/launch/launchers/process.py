@@ -25,7 +25,7 @@ class ProcessConnection:
 
     def __init__(self, target: LaunchTarget, without: tuple[str, ...]) -> None:
         """`without` names the variables that the supervisor must not inherit."""
-        settings, python = target.settings, target.provisioned.python
+        settings, python = target.settings, target.build_result.python
         self._machine = machine_of(settings)
         self.program_folder = os.path.dirname(python[-1]) or None
         command, variables = self._machine.interactive_command(

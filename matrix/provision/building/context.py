@@ -108,7 +108,7 @@ def environment_context(install_plan: InstallPlan) -> BuildContext:
         name: path for build in install_plan.compiles for name, path in build.folders.items()
     }
     return BuildContext(
-        _render("environment", install_plan.base, recipe=install_plan),
+        _render("environment", install_plan.base, install_plan=install_plan),
         bases=(install_plan.base, devel) if devel else (install_plan.base,),
         scripts=_SCRIPTS
         + (_COMPILE_SCRIPTS if install_plan.compiles else ())

@@ -44,7 +44,7 @@ class Build(ABC):
     # Two builds of one kind on one machine are the same if their keys are equal.
     key = ""
     # What matrix installs, and the Docker build context that matrix generates to install it.
-    recipe: InstallPlan | None = None
+    install_plan: InstallPlan | None = None
     context: BuildContext | None = None
     # Why the settings cannot be built.
     conflict: str | None = None

@@ -55,7 +55,7 @@ class GeneratedImage(ImageBuild):
     context: BuildContext
 
     def __init__(self, install_plan: InstallPlan) -> None:
-        self.recipe = install_plan
+        self.install_plan = install_plan
         self.context = environment_context(install_plan)
         self.key = self.context.tag
 

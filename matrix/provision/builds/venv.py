@@ -11,7 +11,7 @@ from matrix.spec.settings import Settings
 class VirtualenvBuild(Build):
     def __init__(self, install_plan: InstallPlan, settings: Settings) -> None:
         interpreter = settings.interpreter[0] if settings.interpreter else None
-        self.recipe = install_plan
+        self.install_plan = install_plan
         self.virtualenv = Virtualenv(install_plan, interpreter, machine_of(settings))
         self.key = f"venv:{self.virtualenv.digest}"
 

@@ -98,7 +98,7 @@ def explain_conflict(
         if not any(other.keys() <= change.keys() for other in suggestions):
             suggestions.append(change)
     nearest = (
-        ", or ".join(map(_format_change, suggestions[:_MAX_SUGGESTIONS])) or conflict.otherwise
+        ", or ".join(map(_format_change, suggestions[:_MAX_SUGGESTIONS])) or conflict.alternative
     )
     if not nearest:
         return f"{conflict}. No release in the catalogue suits the other settings and this machine."

@@ -117,7 +117,7 @@ def _plan_default(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) ->
     if not runtime_conflicts:
         raise SettingsConflict(
             f"no CUDA suits this machine: {machine_conflicts[0]}",
-            otherwise=machine_conflicts[0].otherwise,
+            otherwise=machine_conflicts[0].alternative,
         )
     # Mention the machine's conflict only if another CUDA release would have suited the runtime.
     is_about_cuda = machine_conflicts and gpus and "cuda" in runtime_conflicts[0].remedies
@@ -126,7 +126,7 @@ def _plan_default(settings: Settings, gpus: tuple[Gpu, ...], compiling: bool) ->
         if is_about_cuda
         else str(runtime_conflicts[0])
     )
-    raise SettingsConflict(reason, runtime_conflicts[0].remedies, runtime_conflicts[0].otherwise)
+    raise SettingsConflict(reason, runtime_conflicts[0].remedies, runtime_conflicts[0].alternative)
 
 
 def _choose_cudnn(

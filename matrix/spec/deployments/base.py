@@ -41,11 +41,11 @@ class Deployment:
     # The spec's folder. Paths inside this folder stay relative.
     folder: Path
     # The deployment's own name for each setting, such as `mem_limit` for `memory`.
-    terms: dict[str, str]
+    original_keys: dict[str, str]
     # The locations where each key is written, starting with the location that takes effect. The
     # list is empty if the locations are not known.
-    places: dict[str, list[SourceLocation]] = field(default_factory=dict)
-    leaves: dict[str, Any] = field(default_factory=lambda: {"launcher": "docker"})
+    locations: dict[str, list[SourceLocation]] = field(default_factory=dict)
+    flat_settings: dict[str, Any] = field(default_factory=lambda: {"launcher": "docker"})
     # Descriptions of the parts of the deployment that matrix does not reproduce.
     left_out: list[str] = field(default_factory=list)
     # The command that the deployment runs instead of the image's command.
@@ -59,7 +59,7 @@ class Deployment:
     def original_key(self, key: str) -> str:
         """Returns the deployment's own name for the setting of a key."""
         setting = key.partition(".")[0]
-        return self.terms.get(key) or self.terms.get(setting, setting)
+        return self.original_keys.get(key) or self.original_keys.get(setting, setting)
 
     def path(self, path: str | Path) -> str:
         """Returns a path as a spec writes it: relative if it is inside the spec's folder."""
@@ -74,8 +74,10 @@ class Deployment:
     def set(self, key: str, value: Any, term: str | None = None) -> None:
         """Sets a key, unless the value is None, zero or empty, which means Docker's default."""
         if value:
-            self.leaves[key] = list(map(str, value)) if isinstance(value, list) else str(value)
-            self.terms |= {key: term} if term else {}
+            self.flat_settings[key] = (
+                list(map(str, value)) if isinstance(value, list) else str(value)
+            )
+            self.original_keys |= {key: term} if term else {}
 
     def set_size(self, key: str, size: int | str | None, term: str | None = None) -> None:
         """Sets a size. A number without a unit is in bytes."""
@@ -94,9 +96,9 @@ class Deployment:
     def set_variable(self, name: str, value: str) -> None:
         secrets.register_variable_secrets(name, value)
         if _NAME.fullmatch(name):
-            self.leaves[f"env.{name}"] = value
+            self.flat_settings[f"env.{name}"] = value
             self._set_unset_names(
-                [other for other in self.leaves.get("unset", ()) if other != name]
+                [other for other in self.flat_settings.get("unset", ()) if other != name]
             )
         else:
             self.left_out.append("a variable with an invalid name")
@@ -104,11 +106,11 @@ class Deployment:
     def unset_variable(self, name: str) -> None:
         """Unsets a variable, as Docker does for a name with no value, even if the image sets it."""
         if _NAME.fullmatch(name):
-            self.leaves.pop(f"env.{name}", None)
-            self._set_unset_names([*self.leaves.get("unset", ()), name])
+            self.flat_settings.pop(f"env.{name}", None)
+            self._set_unset_names([*self.flat_settings.get("unset", ()), name])
 
     def _set_unset_names(self, names: list[str]) -> None:
-        self.leaves.pop("unset", None)
+        self.flat_settings.pop("unset", None)
         self.set("unset", sorted(set(names)), f"{self.original_key('env')} {', '.join(names)}")
 
     def set_ulimit(self, name: str, soft: object, hard: object) -> None:
@@ -125,14 +127,14 @@ class Deployment:
         if posixpath.normpath(target or node) != node:
             self.left_out.append(f"the device {node}, which is renamed in the container")
             return
-        self.set("devices", list(dict.fromkeys([*self.leaves.get("devices", []), node])))
+        self.set("devices", list(dict.fromkeys([*self.flat_settings.get("devices", []), node])))
         if access and not set(access) >= set("rw"):
             self.left_out.append(f"the limit on access to {node}")
 
     def add_security_option(self, option: str, folder: Path) -> None:
         name, value = [*re.split("[=:]", option, maxsplit=1), ""][:2]
         if (name, value) == ("seccomp", "builtin"):
-            self.leaves.pop("seccomp", None)
+            self.flat_settings.pop("seccomp", None)
         elif name == "seccomp" and not value.startswith("{"):
             self.set("seccomp", value if value == "unconfined" else self.path(folder / value))
         elif name != "no-new-privileges":
@@ -168,7 +170,7 @@ class Deployment:
             self.set(key, TMPFS)
         else:
             self.left_out.append(f"the {kind} mount at {target}")
-        if self.leaves.get(key, TMPFS) not in (TMPFS, VOLUME) and not is_read_only:
+        if self.flat_settings.get(key, TMPFS) not in (TMPFS, VOLUME) and not is_read_only:
             self.left_out.append(f"lasting writes to {target}")
 
     def set_entrypoint_and_command(
@@ -198,7 +200,7 @@ class DeploymentKey(LocatedString):
 def deployment_settings(deployment: Deployment, location: str) -> list[tuple[str, Any]]:
     """Returns a deployment's flat settings, with keys that point to a line of the spec."""
     flat_settings: list[tuple[str, Any]] = []
-    for flat_key, value in deployment.leaves.items():
+    for flat_key, value in deployment.flat_settings.items():
         key = DeploymentKey(flat_key)
         key.place, key.deployment = location, deployment
         flat_settings.append((key, value))

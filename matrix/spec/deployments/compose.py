@@ -149,7 +149,7 @@ def _read_resources(deployment: Deployment, service: Json, has_counts: bool) -> 
         else:
             deployment.add_device(source, device.get("target", ""), device.get("permissions", ""))
     has_runtime = service.get("runtime") == "nvidia" and service.pop("runtime")
-    deployment.terms |= {"gpus": "runtime"} if has_runtime and not requests else {}
+    deployment.original_keys |= {"gpus": "runtime"} if has_runtime and not requests else {}
     add_gpus(deployment, requests, GPUS_FROM_IMAGE if has_runtime else None)
     deployment.left_out += [f"deploy.{key}" for key, value in deploy.items() if value]
     deployment.left_out += [f"deploy.resources.limits.{key}" for key in limits]

@@ -215,8 +215,8 @@ class _ServiceLocator:
 def add_source_locations(deployment: Deployment, files: Sequence[Path]) -> None:
     """Records in the deployment where each of its keys is written."""
     service = _ServiceLocator(files, deployment.name)
-    for key in deployment.leaves:
+    for key in deployment.flat_settings:
         locations = service.locate(key, deployment.original_key(key))
         # A source that cannot be read may override all later locations, so drop those.
         certain = locations[: locations.index(None)] if None in locations else locations
-        deployment.places[key] = list(dict.fromkeys(filter(None, certain)))
+        deployment.locations[key] = list(dict.fromkeys(filter(None, certain)))

@@ -103,7 +103,7 @@ class _DockerRunReader:
             self._deployment.left_out.append(f"${name}, which the line does not pass to docker")
         if value is not None:
             self._deployment.set_variable(name, value)
-            self._deployment.places.setdefault(f"env.{name}", []).insert(
+            self._deployment.locations.setdefault(f"env.{name}", []).insert(
                 0, SourceLocation(file, line or None)
             )
         elif not file:
@@ -240,7 +240,7 @@ class _DockerRunReader:
         runtime_default = GPUS_FROM_IMAGE if runtime == "nvidia" else None
         if self._command.program == "nvidia-docker":
             runtime_default, selected_gpus = "all", self._command.variables.get("NV_GPU")
-            if selected_gpus and f"env.{VISIBLE_DEVICES}" not in self._deployment.leaves:
+            if selected_gpus and f"env.{VISIBLE_DEVICES}" not in self._deployment.flat_settings:
                 self._read_variable(f"{VISIBLE_DEVICES}={selected_gpus.replace(' ', ',')}")
         self._deployment.left_out += [] if runtime in ("", "runc", "nvidia") else ["--runtime"]
         add_gpus(self._deployment, self._requests, runtime_default)

@@ -32,11 +32,11 @@ def is_cdi_name(device: str) -> bool:
 
 def _gpus_from_variable(deployment: Deployment, default: str) -> list[str]:
     """Returns the GPUs in the deployment's NVIDIA_VISIBLE_DEVICES, or `default` if it sets none."""
-    if VISIBLE_DEVICES in deployment.leaves.get("unset", ()):
+    if VISIBLE_DEVICES in deployment.flat_settings.get("unset", ()):
         return []
-    if (value := deployment.leaves.get(f"env.{VISIBLE_DEVICES}")) is None:
+    if (value := deployment.flat_settings.get(f"env.{VISIBLE_DEVICES}")) is None:
         return [default]
-    deployment.terms["gpus"] = VISIBLE_DEVICES
+    deployment.original_keys["gpus"] = VISIBLE_DEVICES
     return visible_devices(value)
 
 
