@@ -74,6 +74,11 @@ def predates_default_base_image(python: str | None) -> bool:
 
 
 def default_base_image(python: str | None = None) -> str:
+    """Returns the name of the base image for a Python release.
+
+    A release that is too old for `default_base` gets `base_of_its_day`, the official image on the
+    Debian version that was current at the time of that release.
+    """
     pattern = load_catalogue()[
         "base_of_its_day" if predates_default_base_image(python) else "default_base"
     ]

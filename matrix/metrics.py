@@ -27,6 +27,11 @@ def times_ms(blocks: list[TimedBlock], stream_index: int | None = None) -> Any:
 
 
 def inference_count(block: TimedBlock) -> int:
+    """Returns how many inferences a block ran after its warm-up.
+
+    The count includes `uncounted`: the untimed inferences with which a stream keeps up the load
+    until the other streams have finished.
+    """
     return sum(len(stream.times_ns) + stream.uncounted for stream in block.lanes)
 
 
@@ -89,6 +94,7 @@ def growth_bytes(launch: RecordedLaunch) -> float | None:
     sizes = [block.resident for block in blocks if block.resident]
     if len(sizes) < 3:
         return None
+    # `settled` is the number of warm-up inferences, which can also leak memory.
     inferences_so_far = list(
         itertools.accumulate(
             inference_count(block) + sum(stream.settled for stream in block.lanes)
@@ -156,6 +162,7 @@ class Metric:
 
         A ratio between two environments compares these values.
         """
+        # `free` is set only for a launch of the user's program.
         if launches and launches[0].start.free:
             means = [mean for mean in map(self.value_of, launches) if mean]
             return statistics.geometric_mean(means) if means else None

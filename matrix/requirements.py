@@ -1,5 +1,6 @@
-"""Converts package requirements from the form in flat settings to the forms that installers
-take.
+"""Converts package requirements from the form in settings to the forms that installers take.
+
+Settings store a requirement as a name and a constraint, such as `packages.numpy: ">=2"`.
 """
 
 import re

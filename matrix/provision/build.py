@@ -38,6 +38,7 @@ def _for_environment(
     if not requirements:
         return built
     hashes = hashes_for(settings, None, requirements)
+    # An overlay has no particular module to import as a check, so the step names "sys".
     install = InstallStep("sys", tuple(requirements)).with_hashes(hashes.write_constraints_file())
     built = dataclasses.replace(built, notes=(*built.notes, *hashes.notes))
     return build.add_overlay(built, install, settings, log)

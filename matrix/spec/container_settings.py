@@ -8,7 +8,10 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
 from matrix.spec.values import matching_pattern, one_of, resolve_path, spec_folder
 
-TMPFS, VOLUME, WRAPPER = "tmpfs", "volume:", "wrapper"
+TMPFS, VOLUME = "tmpfs", "volume:"
+# The value of `entrypoint` that keeps the image's whole entrypoint in front of matrix's command.
+# `true` keeps only the leading words that are certain to run the command that follows them.
+WRAPPER = "wrapper"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 # The value of `gpus` that selects the GPUs in the image's NVIDIA_VISIBLE_DEVICES.
 GPUS_FROM_IMAGE = "image"

@@ -37,8 +37,8 @@ class Spec:
     # For each workload's name, the flat settings that the workload applies to every environment.
     workloads: dict[str, FlatSettings]
     run: RunSettings
-    # The first model that names its inputs. A model that takes its inputs by position is given the
-    # same inputs as this model.
+    # The first model that names its inputs, typically the ONNX export of a PyTorch model. A model
+    # that takes its inputs by position is given the same inputs as this model.
     export: str | None = None
 
     def environment(self, name: str) -> Environment:

@@ -78,7 +78,8 @@ class RunSettings(StrictModel):
         int,
         Field(ge=1, le=LATEST_GENERATOR),
         SettingInfo(
-            "The version of the rules that generate inputs. `1` keeps most integers constant."
+            "The version of the rules that generate inputs. Version `1` fills most integer inputs "
+            "with one constant instead of varied values."
         ),
     ] = LATEST_GENERATOR
     timeout: Annotated[Duration, SettingInfo("How long to wait for a worker's answer.")] = 120.0

@@ -420,8 +420,8 @@ class Settings(StrictModel):
         dict[ContainerPath, MountSource],
         SettingInfo(
             "What to mount at each folder in the container: a path on the Docker daemon's "
-            "machine or `volume:NAME[/FOLDER]` (neither is ever changed), `volume:` for a copy "
-            "of the image's folder, or `tmpfs`.",
+            "machine or `volume:NAME[/FOLDER]` (neither is ever changed), `volume:` for a new "
+            "volume with a copy of the files that the image has in that folder, or `tmpfs`.",
             SettingTrait.LIMIT | SettingTrait.PROGRAM_MAY_NEED,
         ),
     ] = {}

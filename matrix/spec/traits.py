@@ -135,4 +135,5 @@ class SettingRegistry:
             return self.all[key].readback_key
         setting, _, entry = key.partition(".")
         prefix = self.info(setting).readback_key
+        # A name with a colon, such as the package `conda:mkl`, has no read-back value.
         return f"{prefix}.{entry}" if prefix and ":" not in entry else None

@@ -194,6 +194,7 @@ def _parse_model_reference(value: str, info: ValidationInfo) -> str:
 
 
 def _parse_step(value: str, info: ValidationInfo) -> str:
+    """Parses a pre- or postprocessing step of `stages`: a built-in name or FILE.py:FUNCTION."""
     file, _, function = value.rpartition(":")
     if not file:
         return value.lower()

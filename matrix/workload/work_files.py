@@ -92,6 +92,7 @@ class WorkFilesBuilder:
     ) -> StreamFiles:
         settings = environment.settings
         feeds = settings.inputs if is_main_model else (InputFeed(),)
+        # A preprocessing stage takes the bytes of an image file, such as a JPEG, not a tensor.
         encoded = bool(settings.stages and "preprocess" in settings.stages.steps)
         key = repr((reference, is_main_model, feeds, encoded, settings.precision, settings.engine))
         if key not in self._stream_cache:

@@ -26,6 +26,8 @@ _WRAPPERS: dict[str, tuple[str, int]] = {
 _SHELL = re.compile(r"(ba|da|a|z)?sh")
 _ARGUMENTS = r"""(?:"\$@"|"\$\{@\}"|\$@|\$\*)"""
 _PYTHON_EXEC = re.compile(r"os\.execvp?e?\(\s*sys\.argv\[1\]")
+# The statements that use "$@" without starting another program. A name with a leading underscore
+# is assumed to be a function of the script, as in `_main "$@"`.
 _NON_EXECUTING_STATEMENT = re.compile(r"(set|echo|printf|for|\[\[?|test|case|local|_\w+)\b|\[|\w+=")
 # A function that returns the text of a file in the image, or None if it is missing or binary.
 EntrypointReader = Callable[[str], str | None]

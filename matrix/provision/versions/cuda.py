@@ -58,7 +58,9 @@ def _check_machine(
     check_gpus("cuda", cuda.version, _architectures(cuda, gpus), remedies, compiling)
     is_image = _source(settings, cuda) == "image"
     for gpu in gpus[:1]:
-        # The forward compatibility of a data-centre GPU counts only if the user chose the release.
+        # NVIDIA's image needs the machine's driver to be at least the bundled driver, which is the
+        # one released with this CUDA version. A data-centre GPU can use an older driver (forward
+        # compatibility), but matrix relies on that only if the user chose the release.
         needs_bundled_driver = is_image and not (
             cuda.runtime or (settings.cuda_version and gpu.is_data_centre_gpu)
         )
@@ -209,6 +211,7 @@ def _notes(settings: Settings, plan: CudaPlan) -> Iterator[str]:
     )
     cudnn = f"the newest cuDNN {plan.cudnn}"
     if plan.runtime and not plan.wheels:
+        # `holds` is the cuDNN release in the image, such as 9.1, if the catalogue knows it.
         cudnn = (
             f"cuDNN {image.get('holds', plan.cudnn)}"
             if is_catalogue_image

@@ -53,6 +53,8 @@ _PIP_TO_UV_OPTIONS = {"--pre": "--prerelease=allow"}
 class InstallStep:
     """One call of the installer, which becomes one layer of an image."""
 
+    # The module that the build imports to check this step. "sys" always imports, so it is used for
+    # a step that has no runtime to check.
     module: str
     requirements: tuple[str, ...]
     wheel: str | None = None
@@ -127,6 +129,7 @@ class InstallPlan:
 def _required_runtimes(settings: Settings) -> list[Engine]:
     """Returns the runtimes that a setting requests, or that are needed but not in `packages`."""
     steps = settings.stages.steps.values() if settings.stages else ()
+    # A step that is not FILE.py:FUNCTION is a built-in step, which needs an image library.
     reads_images = any(":" not in step for step in steps)
 
     def is_needed(engine: Engine) -> bool:
@@ -385,8 +388,9 @@ def _plan_for(
     builds = [engine.source_build(settings, cuda) for engine in reversed(compiled)]
     base_image_python = release if python.source in (None, "system") and not conda else None
     if python.source is None and predates_default_base_image(base_image_python):
-        # The official image of this Python has an older Debian, which would be a second difference.
-        # So this Python is installed from conda-forge onto the default base image.
+        # The official image of this Python has an older Debian, so a comparison of Python versions
+        # would also compare Debian versions. To avoid that, this Python is installed from
+        # conda-forge onto the default base image.
         base_image_python = None
     runtime_indexes = (settings.release_of(engine.name).index for engine in runtimes)
     indexes, index_notes = _usable_indexes(settings)

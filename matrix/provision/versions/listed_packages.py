@@ -93,6 +93,7 @@ class ListedPackages:
         """Keeps one distribution of each runtime, because they all install into the same folder."""
         settings = self.settings
         for name, engine in PYTHON_ENGINES.items():
+            # The runtime's distributions, ordered from the most features to the fewest.
             fullest_first = load_catalogue()[name].get("fullest_first", ())
             listed = [package for package in fullest_first if package in self.packages]
             is_undecided = any(package in listed for package, _ in self.undecided)
@@ -180,7 +181,11 @@ def _specifiers(name: str, line: str) -> SpecifierSet:
 
 
 def _pinned_release(name: str, line: str) -> str | None:
-    """Returns the release that a line pins, or None. A prefix counts only if it has three parts."""
+    """Returns the release that a line pins, or None.
+
+    A bare version or a wildcard, such as `1.2` or `==1.2.*`, matches every release that starts with
+    those numbers. Such a prefix counts as a pin only if it has three numbers, as in `1.2.3`.
+    """
     parts = () if name.startswith(CONDA_PREFIX) else _specifiers(name, line)
     pins = (part.version.removesuffix(".*") for part in parts if part.operator == "==")
     is_prefix = line[:1].isdigit() or "*" in line

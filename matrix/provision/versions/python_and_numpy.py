@@ -65,6 +65,7 @@ def numpy_range(runtimes: dict[str, str | None], pinned: str | None, python: str
     candidates = list(allowed.filter(_NUMPY_SAMPLES))
     reasons = " and ".join(f"{runtime} needs numpy{need}" for runtime, need in needs.items())
     if not candidates:
+        # In the catalogue, only OpenCV 4.12 and later require NumPy 2, so the fix is OpenCV 4.11.
         raise SettingsConflict(reasons, {"opencv": ["4.11.0"]})
     release = exact_release(pinned)
     is_compatible = (

@@ -108,7 +108,11 @@ class Launcher(ABC):
 
     @abstractmethod
     def must_restart_after_running(self, settings: Settings) -> bool:
-        """Returns whether only a new supervisor discards the files that a worker wrote."""
+        """Returns whether the supervisor must restart to discard the files that a worker wrote.
+
+        The supervisor is the long-lived process in an environment, which starts a fresh worker
+        process for each launch.
+        """
 
     # Replaying a bundle.
 

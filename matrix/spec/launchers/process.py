@@ -1,4 +1,4 @@
-"""The rules that are shared by the launchers whose supervisor is a plain process."""
+"""Holds the rules that are shared by the launchers that use no container, `venv` and `host`."""
 
 import re
 import sys
