@@ -20,7 +20,8 @@ def drop_coarse_figures(block: BlockReply, min_seconds: float = MIN_SECONDS) -> 
         return
     if max((stream["wall_ns"] for stream in block["lanes"]), default=0) < min_seconds * 1e9:
         block["cpu_ns"] = None
-    # Idle periods are always shorter than `min_seconds`.
+    # The waits between paced inferences ("idle") and the short sleep after a launch's first block
+    # ("rest") are always shorter than `min_seconds`.
     for stream in block["lanes"]:
         stream.pop("idle_cpu_ns", None)
     block.get("counters", {}).pop("rest_cpu_ns", None)

@@ -25,7 +25,7 @@ def copy_or_link(source: str, target: str) -> None:
 
 
 def link_missing(source: str, target: str) -> None:
-    """Adds a symbolic link to `target` for every entry of `source` that `target` lacks."""
+    """Creates, inside `target`, a symbolic link to each entry of `source` that `target` lacks."""
     with contextlib.suppress(OSError):
         for name in os.listdir(source):
             if not os.path.lexists(os.path.join(target, name)):

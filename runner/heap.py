@@ -40,7 +40,10 @@ def _glibc() -> ctypes.CDLL | None:
 
 
 def page_offset(layout: int) -> int:
-    """Returns a layout's offset within a page, at the alignment that all allocators guarantee."""
+    """Returns an offset within a page, at the alignment that all allocators guarantee.
+
+    `layout` is the random seed of a launch's memory layout.
+    """
     return layout * _ALIGNMENT % _PAGE
 
 

@@ -1,4 +1,8 @@
-"""Reads settings back from inside a worker, to show that each setting took effect."""
+"""Reads settings back from inside a worker, to show that each setting took effect.
+
+Many settings already show in the facts, which are the named values (versions, limits and so on)
+that fingerprint.py and the engines report. This module covers the other settings.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +56,11 @@ def _container_values(job: WorkerJob, workdir: str) -> dict[str, str]:
 
 
 def read_back_settings(job: WorkerJob, workdir: str, runs_in_worker: bool) -> dict[str, str]:
-    """Returns the read-back value, usually a digest, of settings that the facts do not show."""
+    """Returns the read-back value, usually a digest, of settings that the facts do not show.
+
+    `runs_in_worker` is false if the timed work runs only in child processes. The libraries that
+    this process has loaded then say nothing about the work.
+    """
     stages = job["stages"]
     steps = list(filter(None, (stages["preprocess"], stages["postprocess"]))) if stages else []
     values = {

@@ -97,8 +97,8 @@ class Supervisor:
         variables = self._worker_variables(request["surroundings"])
         command = [*self._python, *request["surroundings"]["python_flags"], self._runner, "worker"]
         for replica, job in enumerate(request["jobs"]):
-            # The user's code may write to its working folder, so each replica gets a separate
-            # folder.
+            # Only the job of a program or a command has a sandbox. Such work may write to its
+            # working folder, so each of its replicas gets a separate folder.
             folder = os.path.join(self._scratch, str(replica) if job["sandbox"] else "")
             os.makedirs(folder, exist_ok=True)
             self._workers.append(WorkerProcess(command, variables, folder, self.log, job))

@@ -53,5 +53,8 @@ def engine_of_distribution(distribution: str) -> Engine | None:
 
 
 def engine_of_fingerprint(facts: dict[str, str]) -> Engine | None:
-    """Returns the engine that the facts of a fingerprint name as the runtime."""
+    """Returns the engine that the "runtime" entry of a fingerprint names.
+
+    A fingerprint describes an environment by facts, which are named values read inside a worker.
+    """
     return ENGINES.get(facts.get("runtime", "").partition(" ")[0])

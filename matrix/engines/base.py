@@ -36,8 +36,8 @@ class Engine:
     because one runtime may be installed next to another.
     """
 
-    # The value of the `engine` setting. The version setting and the catalogue table have this name
-    # too.
+    # The value of the `engine` setting. The version setting has this name too, and so does the
+    # engine's table of known versions in images/catalogue.toml.
     name: str
     formats: tuple[ModelFormat, ...] = (ONNX,)
     # Empty if the engine accepts any device that the installed build supports.
@@ -58,8 +58,8 @@ class Engine:
     # A pattern for the names of the runtime's binaries, however a build has split or linked them.
     binary_name_pattern: str | None = None
     in_browser = False
-    # The built-in stages read images with this runtime, so it may be installed next to another
-    # runtime only for that purpose.
+    # Whether the built-in preprocessing steps read images with this runtime. Such a runtime may be
+    # installed next to another runtime only for that purpose.
     reads_images = False
     # Whether the engine can load the artifacts of a `compile` step.
     takes_artifacts = False
@@ -121,7 +121,11 @@ class Engine:
         return ()
 
     def check_listed_packages(self, settings: EngineSettings, listed: dict[str, str]) -> None:
-        """Raises SettingsConflict if this runtime, as listed under `packages`, cannot use CUDA."""
+        """Raises SettingsConflict if this runtime, as listed under `packages`, cannot use CUDA.
+
+        The method is called only when the settings ask for CUDA. `listed` maps each distribution of
+        this runtime under `packages` to its version, and is never empty.
+        """
 
     def is_compiled(self, settings: EngineSettings) -> bool:
         """Returns whether this runtime must be built from source."""

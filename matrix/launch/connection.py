@@ -40,7 +40,7 @@ class WorkerPaths(Protocol):
 
     # The folder of the environment's `python`, for a command whose PATH may lack that folder.
     program_folder: str | None
-    # The runner needs to know this, because a container is already a sandbox.
+    # A worker in a container adds no sandbox, because the container is already a sandbox.
     in_container: bool
 
     def path_of(self, file_set: FileSet) -> str:

@@ -122,7 +122,11 @@ def make_jobs(
     shared_core: int | None,
     layout: int,
 ) -> list[WorkerJob]:
-    """Returns the job of each replica. `details` is the part that only this `kind` of work has."""
+    """Returns the job of each replica.
+
+    `details` is the part that only this `kind` of work has. `layout` is a random seed that chooses
+    where the worker's allocations start within their memory pages.
+    """
     settings, scripts = target.settings, target.work_files.scripts
     worker_settings = settings.model_dump(include=set(SETTINGS.having(SettingTrait.WORKER)))
     return [

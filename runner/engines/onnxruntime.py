@@ -295,6 +295,7 @@ class OnnxRuntimeModel:
             "facts": facts,
             "build_information": information,
             "notes": notes,
+            # The read-back values, which show that each option took effect.
             "witnesses": self._options_in_use(provider_options),
         }
 

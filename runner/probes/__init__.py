@@ -1,7 +1,8 @@
 """Contains the runner's side of each probe. A probe records something other than the work's time.
 
-counters.py is read around every block, and energy.py runs outside the environment. Those two probes
-take no requests, so they are not in `PROBE_RUNNERS`.
+The counters probe reads the system's counters before and after every block of timed inferences, and
+the energy probe runs outside the environment. Those two probes take no requests, so they are not in
+`PROBE_RUNNERS`.
 """
 
 from __future__ import annotations

@@ -37,8 +37,8 @@ class LayerPass:
         # The block number of each profiled run, or None for a warm-up run.
         self._blocks_of_runs: list[int | None] = []
         self._wall_ms: list[float] = []
-        # Warm up every input but the last, which warms up each block. In blocks without a warm-up,
-        # the last input's cold run only makes the first block slower than the other blocks.
+        # The last input is skipped here, because `block` runs that input as its warm-up. If blocks
+        # have no warm-up, the slow first run of that input affects only the first block.
         self._run(self._steps[:-1], None)
 
     def _run(self, steps: timing.Steps, block: int | None) -> float:
@@ -87,6 +87,7 @@ class LayerProbeRunner(ProbeRunner):
         try:
             return ask_workers(None)
         except WorkerCrash as crash:
+            # "frozen" means that every process could be paused. A crash is not a failure to pause.
             return {"replies": [{"layer_fault": str(crash)}], "frozen": True}
 
     def start(self, work: WorkRunner) -> bool:

@@ -2,7 +2,7 @@
 
 A frame lasts from one call of the lead model to the next call. The lead model is normally the first
 model that the program calls. The program's threads call `enter`, `leave` and `end`, and the
-worker's thread calls `begin`, `run` and `run_on`.
+worker's thread calls `begin`, `run` and `keep_running`.
 """
 
 from __future__ import annotations

@@ -168,6 +168,7 @@ class ModelRecorder:
         """Runs and records one inference. `inputs` must return copies of the input tensors."""
         frames, recorded = self.frames, None
         if not frames.begun:
+            # A frame starts at each call of one model. Use the same model as in the first launch.
             frames.prefer(self.by_name.__contains__)
         frames.enter(model.name)
         try:

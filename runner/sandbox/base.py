@@ -56,7 +56,9 @@ class Sandbox:
         self.folder = request.folder
         # The folders that receive the work's writes.
         self.written: list[str] = []
-        # The fingerprint facts that the sandbox changes, with their values from before the change.
+        # The entries of the environment's description (see fingerprint.py) that the sandbox
+        # changes. The values are from before the change, so the sandbox is not reported as a
+        # difference between environments.
         self.facts: dict[str, str] = {}
         self.notes: list[str] = []
 

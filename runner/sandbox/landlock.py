@@ -47,7 +47,10 @@ def is_available(request: SandboxRequest) -> bool:
 
 
 def _copy_folder(source: str, target: str) -> None:
-    """Copies a folder, but links to virtualenvs, repositories, results and all past the limits."""
+    """Copies a folder, but links to the virtualenvs, repositories and results inside it.
+
+    Whatever would exceed the limits on file count and total size is also linked instead of copied.
+    """
     pending, files, size = collections.deque([(source, target)]), 0, 0
     while pending:
         source_folder, target_folder = pending.popleft()
@@ -117,7 +120,8 @@ class LandlockSandbox(Sandbox):
     """A sandbox made of Landlock rules and seccomp filters."""
 
     def seal(self) -> None:
-        # This filter comes after the build, or a linker could not mark its output as executable.
+        # A command's build step runs in the sandbox before `seal`. With this filter in place, a
+        # linker could not mark its output as executable.
         if not self.request.allow_writes:
             seccomp.ignore_metadata_changes()
 
@@ -128,6 +132,7 @@ def enter(request: SandboxRequest) -> Sandbox:
     sandbox.facts["seccomp"] = "filter" if had_filter else "off"
     call_libc("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     if not request.allow_writes:
+        # `request.layer` is the throw-away folder.
         root = os.path.join(os.path.realpath(request.layer), "root")
         folder = request.folder and os.path.realpath(request.folder)
         os.environ.update(_create_substitute_folders(root, folder))

@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 class LayerTimer(Protocol):
     """Runs the work under a profiler, and reports the time of each layer."""
 
-    def block(self, seconds: float, settle: bool) -> None: ...
+    def block(self, seconds: float, settle: bool) -> None:
+        """Profiles one block. `seconds` is the requested length; `settle` asks for a warm-up."""
+
     def layers(self) -> ProfileReply: ...
 
 
@@ -50,7 +52,7 @@ def enter_sandbox(
         prepare_request["job"]["work"],
         options["allow_writes"],
         options["allow_network"],
-        prepare_request["layer"],
+        prepare_request["layer"],  # The empty folder that receives the work's writes.
         folder,
         [runner_folder, *persistent_folders],
     )
@@ -141,6 +143,7 @@ class WorkRunner(ABC):
         if self._sandbox:
             description["facts"].update(self._sandbox.facts)
             description["notes"] = [*description.get("notes", []), *self._sandbox.notes]
+        # "witnesses" holds the read-back values, which show that each setting took effect.
         description["witnesses"] = {
             **readback.read_back_settings(self._job, self._workdir, self.runs_in_worker),
             **description.get("witnesses", {}),
@@ -181,6 +184,7 @@ class BlockRunner(WorkRunner):
             **self._load(),
             "pid": os.getpid(),
             "quota_period": quota[1] if quota and quota_limits_cpu else None,
+            # The length of the shortest block whose CPU time can be measured.
             "cpu_seconds": cpu_clock.MIN_SECONDS,
         }
 
@@ -190,7 +194,8 @@ class BlockRunner(WorkRunner):
         block = self._time_block(request["size"], request["stream"])
         after = self._counters.read()
         self._counters.add_counters(block, before, after)
-        # Work that runs only in child processes has counted those processes already.
+        # "lanes" holds the times of each stream, and is empty if nothing was timed. Work that runs
+        # only in child processes has counted those processes already.
         if block["lanes"] and self.runs_in_worker:
             self._counters.add_children(block, before, after)
         self._counters.add_idle_cpu(block)

@@ -103,8 +103,9 @@ class ModelRunner(BlockRunner):
         self._import_ms = self._early_import_ms + timing.timed_ms(self._import)
         if self._job["shared_core"] is not None:
             system.pin_to_cores([self._job["shared_core"]])
-        # This comes after the user's setup file, so that only an explicit allocator setting in that
-        # file still affects the heap.
+        # HeapControl raises glibc's adaptive thresholds to their maximum, whatever the user's setup
+        # file has allocated. A threshold that the file has set explicitly stays as it is, so the
+        # file must run first.
         self._heap = heap.HeapControl()
         offset = heap.page_offset(self._job["layout"])
         self._feeds = [self._tensors.read_feeds(s["inputs"], offset) for s in self._job["streams"]]
@@ -262,6 +263,7 @@ class ModelRunner(BlockRunner):
         load_reply = self._load()
         # Only the profile shows whether TensorRT runs any node.
         timer = self.start_profiling()
+        # With so few seconds, the block runs each input once, after a warm-up inference.
         timer.block(1e-9, settle=True)
         timer.layers()
         if tensorrt_cache.contents() == before:

@@ -42,7 +42,11 @@ def _blocked_ms(first: FrameTotals, last: FrameTotals) -> float | None:
 
 
 class ProgramRunner(WorkRunner):
-    """Runs the program once, and times its frames by recording its calls to a runtime."""
+    """Runs the program once, and times its frames by recording its calls to a runtime.
+
+    A frame is one pass of the program's loop. It lasts from one call of the lead model, normally
+    the first model that the program calls, to the next call of that model.
+    """
 
     _sandbox: Sandbox
 
@@ -188,6 +192,7 @@ class ProgramRunner(WorkRunner):
                 "The program runs inferences asynchronously, so a model's time may be "
                 "counted as time between models."
             )
+        # The digest is the read-back value ("witnesses") that shows which command line ran.
         command_digest = short_digest([self._program["target"], self._program["arguments"]])
         return {**reply, "loaded": loaded, "notes": notes, "witnesses": {"program": command_digest}}
 

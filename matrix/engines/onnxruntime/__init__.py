@@ -21,7 +21,8 @@ OPTIMIZATION_LEVELS = ("disable", "off", "basic", "extended", "all", "on")
 _NATIVE_LEVELS = ("ort_disable_all", "ort_enable_basic", "ort_enable_extended", "ort_enable_all")
 _CONFIG_PREFIXES = ("session.", "optimization.", "ep.", "mlas.", "memory.")
 _GPU_WHEEL = "onnxruntime-gpu"
-_IR_OF_OLD_RELEASE = 10
+# The highest ONNX IR version that onnxruntime 1.20.1 loads. `init` suggests that release.
+_MAX_IR_OF_1_20 = 10
 _COMMON_PROVIDERS = ("cpu", "cuda", "tensorrt", "openvino", "nvtensorrtrtx")
 _PROVIDER_NICKNAMES = {"gpu": "cuda", "nvidia": "cuda", "trt": "tensorrt"}
 
@@ -60,6 +61,7 @@ class OnnxRuntimeEngine(Engine):
         "ep.*",
     )
     thread_option = "intra_op_num_threads"
+    # Release 1.29 is the first that reads the variable.
     thread_variable = ("ORT_INTRA_OP_NUM_THREADS", "1.29")
     options = {
         "graph_optimization_level": OPTIMIZATION_LEVELS + _NATIVE_LEVELS,
@@ -79,10 +81,11 @@ class OnnxRuntimeEngine(Engine):
     }
 
     def initial_matrix_axes(self, model: Path) -> tuple[str, str]:
-        if (
-            model.suffix.lower() in ORT.suffixes
-            or read_proto(model).ir_version > _IR_OF_OLD_RELEASE
-        ):
+        """Returns the axis to compare, and then an alternative axis.
+
+        Releases are compared unless 1.20.1 may fail to load the model. Threads are compared then.
+        """
+        if model.suffix.lower() in ORT.suffixes or read_proto(model).ir_version > _MAX_IR_OF_1_20:
             return "threads: [1, 2]", "onnxruntime: [1.23.2, latest]"
         return "onnxruntime: [1.20.1, latest]", "threads: [1, 2]"
 

@@ -50,6 +50,11 @@ class OpenCVEngine(Engine):
         return f"opencv{'-contrib' if settings.opencv_release.contrib else ''}-python-headless"
 
     def check_listed_packages(self, settings: EngineSettings, listed: dict[str, str]) -> None:
+        """Rejects an OpenCV wheel under `packages`. Called only when the settings ask for CUDA.
+
+        `listed` holds only OpenCV distributions. The error suggests values for the `opencv`
+        setting, which compiles OpenCV with CUDA.
+        """
         if not any(name.startswith(CONDA_PREFIX) for name in listed):
             releases = [exact_release(listed[min(listed)]) or "latest", "latest"]
             raise SettingsConflict(
