@@ -23,7 +23,10 @@ WorkloadOption = Annotated[
 ]
 ResumeOption = Annotated[
     bool,
-    typer.Option("--resume", help="Continue the last search of this spec, or the search in --out."),
+    typer.Option(
+        "--resume",
+        help="Continue the last search for the same spec or run, or the search in --out.",
+    ),
 ]
 OutputsOption = Annotated[
     bool, typer.Option("--outputs", help="Investigate changed outputs instead of speed.")
@@ -130,7 +133,8 @@ def extract(
     candidate: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="The environment to reproduce. [default: the largest gap]"
+            metavar="NAME",
+            help="The environment to reproduce. [default: the environment with the largest change]",
         ),
     ] = None,
     random_weights: Annotated[
@@ -142,7 +146,9 @@ def extract(
     outputs: Annotated[
         bool,
         typer.Option(
-            "--outputs", help="Reproduce only changed outputs. They come first by default."
+            "--outputs",
+            help="Reproduce changed outputs, never a gap in speed. By default, changed outputs "
+            "are preferred, unless RUN is an investigation of speed.",
         ),
     ] = False,
     speed: Annotated[

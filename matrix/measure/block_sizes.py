@@ -103,13 +103,18 @@ def block_size(
         "least": min_inferences,
         "settle": warm_up_seconds,
         "pace": settings.pace,
+        # No heap trimming: the worker keeps its free heap pages between inferences.
         "returning": False,
         "counts": None,
     }
 
 
 def equal_inference_counts(sizes: list[tuple[BlockSize, WorkerStart]]) -> tuple[int, int]:
-    """Returns the numbers of warm-up and timed inferences that fill every worker's block."""
+    """Returns the numbers of warm-up and timed inferences that fill every worker's block.
+
+    This is for work whose inferences differ from each other. `cycle_ms`, the time of one pass over
+    the inputs, is taken as the time of one inference.
+    """
 
     def count(seconds: float, start: WorkerStart) -> int:
         return max(1, math.ceil(seconds * 1e3 / max(start.cycle_ms, _MIN_CYCLE_MS)))

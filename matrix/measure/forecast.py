@@ -12,9 +12,10 @@ _CORRECTION_FACTOR = 1.3
 
 @dataclass(frozen=True)
 class LaunchCost:
-    """The time that each part of one launch round takes, in seconds."""
+    """The time that each part of a launch round (one launch per environment) takes, in seconds."""
 
     starting: float = 0
+    # The timed rounds. In each, every environment runs one block of inferences.
     rounds: float = 0
     layers: float = 0
     # Any other time that counts against the budget.
@@ -36,7 +37,11 @@ class DurationForecast:
         self._has_warned = False
 
     def announce(self, launch: LaunchCost, groups: float) -> None:
-        """Prints the forecast. A later call prints again only if the forecast was far off."""
+        """Prints the forecast. A later call prints again only if the forecast was far off.
+
+        `groups` is the number of groups of this size that the run measures one after another. The
+        number is fractional if the groups differ in size.
+        """
         launches = INTERIM_ANALYSES[0] * groups
         total = launches * (launch.starting + launch.rounds + launch.layers + launch.other)
         counted = total - (0 if self._counts_starts else launches * launch.starting)

@@ -1,6 +1,9 @@
 """Chooses the window: the number of frames that each launch of a program runs.
 
 docs/programs.md gives the reasons.
+
+A window includes the first frame, which belongs to the start-up and is not in `frame_times_ns`. A
+window is therefore one more than its number of timed frames.
 """
 
 import itertools
@@ -94,6 +97,7 @@ def window_after_pilot(
 def window_for_experiments(pairs: LaunchPairs) -> int:
     """Returns the shortest window that shows the full gap, as every longer window also does."""
     baseline = pairs[0][0]
+    # `start.free` is the record that only a program's launch has.
     assert baseline.start.free
     window = baseline.start.free.window
     common = min(len(launch.frame_times_ns) for pair in pairs for launch in pair)

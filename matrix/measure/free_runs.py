@@ -86,6 +86,7 @@ class FreeRunScheduler:
         self._probe_seconds = 0.0
         self._window = options.frames
         self._pilot_seconds = 0.0
+        # The model whose calls divide a program's run into frames. Stored results name it `lead`.
         self._frame_model: str | None = None
         self._continue_earlier_launches()
 
@@ -166,6 +167,8 @@ class FreeRunScheduler:
         metric, start = self._run.manifest.metric, recorder.start
         for _ in range(_MODEL_ROUNDS):
             size = block_sizes.block_size(metric, settings, start, _MODEL_ROUNDS, rng)
+            # `in_step` work has inferences that differ from each other, so its blocks are sized by
+            # a count of inferences and not by time.
             size["counts"] = (
                 block_sizes.equal_inference_counts([(size, start)]) if start.in_step else None
             )
@@ -181,6 +184,7 @@ class FreeRunScheduler:
             self._launch_in_blocks(recorder, round_id)
         recorder.request_description()
         recorder.record_description()
+        # With `keeps_calls`, the worker has copied the first model calls, which the probes need.
         if window["keeps_calls"] and (self._window or recorder.launch.has_ended):
             self._run_probes(recorder, samples=len(self._group.recorders) > 1)
         recorder.work.stop()
@@ -356,6 +360,7 @@ class FreeRunScheduler:
             and self._launch_rounds % 2 == 1
             and self._pilot_seconds
         )
+        # "beyond" means that a longer launch shows a gap after the timed frames.
         has_late_gap = (
             is_due
             and has_one_pilot

@@ -126,7 +126,10 @@ class EnvironmentGroup:
         self._all_at_once(lambda recorder: recorder.work.replace_used_container())
 
     def open(self, open_work: WorkOpener) -> None:
-        """Starts all supervisors in parallel, which is safe because nothing is timed yet."""
+        """Starts all supervisors in parallel, which is safe because nothing is timed yet.
+
+        A supervisor is the long-lived process in an environment that starts each launch's worker.
+        """
         with ThreadPoolExecutor() as pool:
             opening = {
                 recorder: pool.submit(recorder.open, open_work) for recorder in self._recorders

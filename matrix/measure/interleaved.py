@@ -29,7 +29,8 @@ from matrix.results.run_folder import RunFolder
 from matrix.work.recorder import WorkerRecorder
 
 _SLOW_LOAD_SECONDS = 5
-# Another worker and its layer pass need this multiple of the largest worker's memory so far.
+# Another worker and its layer pass (the profiled inferences that time each layer) need this
+# multiple of the largest worker's memory so far.
 _MEMORY_HEADROOM = 2.0
 _UNEQUAL_SHAPES_MESSAGE = (
     "this environment and {} ran out of new input shapes at different points, so no "
@@ -116,8 +117,8 @@ class InterleavedGroup(EnvironmentGroup):
             cost, cost.rounds / max(count, 1) / expected, self.rounds_estimates()
         )
         if number == 1 and self._recorders:
-            # Only the first launch takes a fingerprint, and --not-slower seldom repeats the layer
-            # pass.
+            # Only the first launch takes a fingerprint (the environment's versions, settings and
+            # outputs), and --not-slower seldom repeats the layer pass, which is the last stage.
             layers = cost.layers / (INTERIM_ANALYSES[0] if self.run.manifest.not_slower else 1)
             usual = replace(cost, layers=layers, other=cost.other / INTERIM_ANALYSES[0])
             self._forecast.announce(usual, groups)
@@ -229,6 +230,7 @@ class InterleavedGroup(EnvironmentGroup):
     def _spawn_and_load(self, on_load: Callable[[WorkerRecorder], None]) -> None:
         """Starts a fresh worker in each environment, and calls `on_load` after each load."""
         self.each(lambda recorder: recorder.work.compile())
+        # `layout` shifts a worker's memory allocations, so that each launch has other addresses.
         core, layout, round_id = self._shared_core(), self._rng.getrandbits(16), uuid.uuid4().hex
         # The interpreters start in parallel, but a timed load runs alone.
         self.each(lambda recorder: recorder.work.spawn(core, layout), shuffled=True)
@@ -265,8 +267,9 @@ class InterleavedGroup(EnvironmentGroup):
             self._metric, settings, start, self.round_count, self._rng, self.skips_warm_up
         )
         if self.run.manifest.not_slower and self.launches_begun <= INTERIM_ANALYSES[0]:
-            # The first interim analysis must have as many chances to meet a stall as a verdict of
-            # same has.
+            # --not-slower can pass at the first interim analysis, with fewer launches than a
+            # verdict of same needs. Longer blocks give as many chances to see a stall, which is a
+            # rare and very slow inference.
             size["least"] += MIN_LAUNCHES_FOR_SAME // INTERIM_ANALYSES[0] - 1
         return size
 
@@ -353,9 +356,9 @@ class InterleavedGroup(EnvironmentGroup):
         ) is not None:
             self._first_inference_slowdowns[recorder].append(slowdown)
 
-    def time_round(self, store: StoreBlock, returning: bool = False) -> None:
+    def time_round(self, store: StoreBlock, trims_heap: bool = False) -> None:
         def size_of(recorder: WorkerRecorder) -> BlockSize:
-            return {**self.block_size(recorder), "returning": returning}
+            return {**self.block_size(recorder), "returning": trims_heap}
 
         def time_block(recorder: WorkerRecorder) -> None:
             size = size_of(recorder)

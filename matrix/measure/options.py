@@ -20,10 +20,12 @@ class MeasureOptions:
     seed: int = 0
     # Whether to time layers, and to sample native code when there is a gap.
     layers: bool = True
+    # Whether to measure a second copy of the baseline, whose difference from the first shows noise.
     control: bool = True
     # The measurement only guides a search, and no conclusion rests on the result.
     screening: bool = False
-    # Whether to also decide each upgrade whose old environment is not the baseline.
+    # An upgrade is a pair of environments that differ only in older and newer versions. With this
+    # option, measuring continues until each upgrade has a verdict, also between two candidates.
     upgrades: bool = False
     max_launches: int = INTERIM_ANALYSES[-1]
     # The rounds in each launch. With None, the gap and the noise decide the number.

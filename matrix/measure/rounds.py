@@ -45,7 +45,8 @@ class RoundsEstimate:
 
     # The rounds per launch that let the first interim analysis reach a verdict.
     rounds_for_verdict: int
-    # The gap is clearly larger than the tolerance, so stalls cannot change the verdict.
+    # The gap is clearly larger than the tolerance, so stalls (rare and very slow inferences) cannot
+    # change the verdict.
     has_gap: bool
     # The estimated gap, as a multiple of the tolerance.
     gap_in_tolerances: float
@@ -98,7 +99,10 @@ def choose_round_count(
     start_seconds: float,
     time_budget: TimeBudget,
 ) -> int:
-    """Returns the rounds for a launch. Without estimates, the plan is for a verdict of same."""
+    """Returns the rounds for a launch. Without estimates, the plan is for a verdict of same.
+
+    `rounds_for_same` is the fewest rounds per launch with which a verdict of same is allowed.
+    """
     all_gaps = bool(estimates) and all(estimate.has_gap for estimate in estimates)
     cheap = max(MIN_ROUNDS, _MIN_LAUNCH_SECONDS / round_seconds)
     min_rounds = min(cheap, rounds_for_same) if all_gaps else rounds_for_same

@@ -63,6 +63,7 @@ class Scheduler:
         )
         self._deadline = self._budget_clock() + budget
         self._limit = began + (self._options.limit or math.inf)
+        # The short experiments of an investigation time no layers, and print no forecast.
         listener = self._progress if self._options.layers else Progress()
         self._forecast = DurationForecast(budget, self._metric.is_startup_metric, listener)
         try:
@@ -91,6 +92,7 @@ class Scheduler:
     def _is_done(self, workload: str, target: LaunchTarget, baseline: LaunchTarget | None) -> bool:
         """Returns whether the stopping rule allows the target to stop."""
         count = self._launch_count(workload, target, baseline)
+        # In a paused launch, programs take turns every few frames. Such launches add to the total.
         paused = len(self._series(workload, target.name).paused_launches)
         if count + paused >= self._options.max_launches:
             return True
@@ -105,6 +107,8 @@ class Scheduler:
         cannot_be_decided = (
             not judgement.interval or is_limited_by_drift or bool(judgement.emulators)
         )
+        # `heap_decides` means that the verdict differs with and without heap trimming. More
+        # launches cannot change that.
         is_decided = (
             judgement.verdict != "inconclusive" or judgement.not_slower or judgement.heap_decides
         )
@@ -183,7 +187,8 @@ class Scheduler:
         if any(
             work_kind(target.settings).runs_freely for target in (baseline, *candidates) if target
         ):
-            # A program's launches are long, and a control would use a third of the time.
+            # A program's launches are long, and a control (a second copy of the baseline, which
+            # shows the noise) would use a third of the time.
             group = EnvironmentGroup(run, workload, baseline, candidates, rng, control=False)
         else:
             group = InterleavedGroup(

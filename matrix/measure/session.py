@@ -218,6 +218,7 @@ def build_and_measure(
         ):
             built = _build(planned, unreachable, run, spec.run.registry, progress)
             workloads = {name: _launch_targets(prepared, built, name) for name in spec.workloads}
+            # `upgrades` asks for a verdict on each pair of an older and a newer version too.
             options = options or MeasureOptions(
                 spec.run.budget, spec.run.seed, limit=spec.run.budget, upgrades=True
             )
@@ -238,7 +239,10 @@ def run_spec(
     shard: str | None = None,
     not_slower: bool = False,
 ) -> RunFolder:
-    """Measures a spec, or one shard of the spec, into `out` or a new folder under runs/."""
+    """Measures a spec, or one shard of the spec, into `out` or a new folder under runs/.
+
+    With `not_slower`, the run only has to show that no candidate is slower, and can stop earlier.
+    """
     number, count = parse_shard(shard) if shard else (None, None)
     require_writable_results_folder(out)
     prepared = prepare(spec, progress)

@@ -27,6 +27,7 @@ def split_into_shards(
         name, key = resolved.environment.name, resolved.build.key
         if name != baseline:
             # Every shard has the baseline's build anyway, and the host launcher builds nothing.
+            # Settings with a conflict cannot be built, so they have no build to share.
             can_go_anywhere = (
                 key == baseline_key or resolved.build.conflict or not resolved.build.is_needed
             )

@@ -12,7 +12,8 @@ _SLOW_LOAD_MS = 250
 _LOAD_GAP = math.log(1.25)
 # Loading can take more memory than the loaded model.
 _MEMORY_HEADROOM = 2
-# Four launches show a gap of this many tolerances without the help of a control.
+# A gap of this many times the tolerance is clear at the first interim analysis. The control, a
+# second copy of the baseline that shows the noise, is then not worth its loading time.
 _LARGE_GAP = 8
 
 

@@ -24,7 +24,10 @@ StoreBlock = Callable[[WorkerRecorder, BlockSize, list[BlockReply]], None]
 
 
 class ProbeStage(enum.IntEnum):
-    """The point in a launch at which a probe runs. All stages come after the timed rounds."""
+    """The point in a launch at which a probe runs. All stages come after the timed rounds.
+
+    The description is the step in which a worker reports its versions, settings and outputs.
+    """
 
     BEFORE_DESCRIPTION = enum.auto()
     # The launch does not count yet, so a launch that counts always has this probe's record.
@@ -46,7 +49,8 @@ class ProbedGroup(Protocol):
     launches_begun: int
     # The number of timed rounds that this launch was given.
     round_count: int
-    # Work whose inferences differ from each other has run out of inferences in this launch.
+    # The work has no inferences left in this launch, as when every inference takes a new input
+    # shape and all shapes are used.
     has_ended: bool
     # The first inference of each block is timed too, with no warm-up before it.
     skips_warm_up: bool
@@ -71,13 +75,16 @@ class ProbedGroup(Protocol):
         """Returns each candidate's estimated gap to the baseline, in tolerances."""
 
     def estimated_gaps(self) -> list[float] | None:
-        """Returns the gaps of candidates and upgrades, or None if blocks are not paired."""
+        """Returns the gaps of candidates and upgrades, or None if blocks are not paired.
+
+        An upgrade is a pair of environments that differ only in older and newer versions.
+        """
 
     def slowdown_is_likely(self) -> bool:
         """Returns True unless the estimates show that no candidate is noticeably slower."""
 
     def can_afford_last_stage(self) -> bool:
-        """Returns whether the budget allows the last stage in every early launch."""
+        """Returns whether the last stage fits in every launch up to the first interim analysis."""
 
     def block_size(self, recorder: WorkerRecorder) -> BlockSize: ...
 
@@ -90,8 +97,11 @@ class ProbedGroup(Protocol):
     def reload_each(self, action: Callable[[WorkerRecorder], None]) -> None:
         """Works like `each`, for an action that reloads the work. The budget excludes the time."""
 
-    def time_round(self, store: StoreBlock, returning: bool = False) -> None:
-        """Times one block in every environment. `returning` turns on heap trimming."""
+    def time_round(self, store: StoreBlock, trims_heap: bool = False) -> None:
+        """Times one block in every environment.
+
+        With `trims_heap`, the workers give free heap pages back to the kernel.
+        """
 
     def show_progress(self, activity: str) -> None: ...
 
@@ -134,7 +144,11 @@ class Probe:
         """Runs the probe in the environments of the group."""
 
     def record_after_free_run(self, recorder: WorkerRecorder) -> None:
-        """Runs the probe in one environment, in a run that has a program and so has no rounds."""
+        """Runs the probe in one environment, after that environment's timed launch.
+
+        This replaces `record` in a group that has a program. A program runs its own loop (a free
+        run), so the environments run one after another and there are no rounds.
+        """
 
     def store(self, recorder: WorkerRecorder, record: StoredModel) -> None:
         """Appends the record to samples.jsonl, as a part of the recorder's current launch."""

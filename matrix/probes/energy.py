@@ -122,6 +122,7 @@ class EnergyProbe(Probe):
 
         def run_for(seconds: float) -> int:
             replies = recorder.work.time_block({**size, "seconds": max(seconds, size["seconds"])})
+            # `lanes` has the times of each stream, which is one loop of inferences.
             streams = [StreamTimes(**stream) for reply in replies for stream in reply["lanes"]]
             # The counters see the untimed inferences too.
             return sum(

@@ -1,7 +1,8 @@
 """Times extra rounds with heap trimming, which gives freed buffers back to the kernel.
 
 A verdict that holds only with trimming, or only without, depends on the worker's heap and not on
-the environment. The stopping rule needs that check too, so `judge_series` applies the check.
+the environment. This probe only records the rounds. `judge_series` in matrix/compare/series.py
+compares the two verdicts, because the decision to stop measuring also depends on them.
 """
 
 from matrix.compare.heap_states import differing_heap_states
@@ -37,6 +38,8 @@ class HeapTrimProbe(Probe):
         fastest_ms = min(recorder.start.inference_ms for recorder in recorders)
         tolerated_ms = fastest_ms * thresholds_for(group.run).log_tolerance
         is_large = difference >= _MIN_PAGE_FAULTS and difference * _PAGE_FAULT_MS > tolerated_ms
+        # Only a worker with `heap_settled` can turn trimming on and off. In other workers, the
+        # user's allocator or settings control the heap.
         return is_large and any(recorder.start.heap_settled for recorder in recorders)
 
     def record(self, group: ProbedGroup) -> None:
@@ -44,7 +47,7 @@ class HeapTrimProbe(Probe):
             if not group.has_ended:
                 group.time_round(
                     lambda recorder, _, replies: self.store(recorder, merged_block(replies)),
-                    returning=True,
+                    trims_heap=True,
                 )
 
     def add_to_comparison(self, comparison: Comparison, pair: ComparedPair) -> None:

@@ -72,7 +72,8 @@ def _layers_explain_gap(run: RunFolder, workload: str, baseline: str, candidate:
     log_ratios = [
         log_ratio for pair in pairs for log_ratio in round_log_ratios(METRICS["latency"], *pair)
     ]
-    # Mechanisms that are found from kernel names or from device copies need more passes.
+    # A mechanism is the report's account of how the extra time is spent. The mechanisms that are
+    # found from kernel names or from device copies need more passes.
     needs_more_passes = any(
         layer.kernel or layer.provider == COPY_PROVIDER
         for profile in profiles
@@ -141,6 +142,7 @@ class LayerProbe(Probe):
         group.each(self._collect)
 
     def record_after_free_run(self, recorder: WorkerRecorder) -> None:
+        """Times the layers of one environment alone, in a group that has a program."""
         self._start(recorder)
         for _ in range(LAYER_ROUNDS):
             self._time(recorder, warm_up=True)
@@ -184,7 +186,9 @@ class LayerProbe(Probe):
         )
         # Layers are timed in a single stream, so they can explain only a gap of a single stream.
         has_one_stream = all(len(side.launches[0].blocks[0].lanes) == 1 for side in (old, new))
-        # Layers are timed without heap trimming, so they explain the gap in that state of the heap.
+        # `heap_decides` means that the verdict differs with and without heap trimming, which gives
+        # free heap pages back to the kernel. Layers are timed without trimming, so they can still
+        # explain a gap that appears without trimming.
         is_gap = judgement.verdict in ("slower", "faster") or (
             judgement.heap_decides
             and judgement.interval

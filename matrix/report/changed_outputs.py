@@ -107,8 +107,10 @@ def _acceptance(agreement: Agreement) -> list[ReportLine]:
     return lines
 
 
-def output_sections(summary: Summary, worst: Comparison, lesser: list[str]) -> list[ReportSection]:
-    """Returns the sections Outputs and Accept. `lesser` has the lines about smaller changes."""
+def output_sections(
+    summary: Summary, worst: Comparison, smaller_changes: list[str]
+) -> list[ReportSection]:
+    """Returns the sections Outputs and Accept."""
     agreement = worst.agreement or Agreement(outputs="differ")
     settings = next(
         environment.settings
@@ -119,7 +121,7 @@ def output_sections(summary: Summary, worst: Comparison, lesser: list[str]) -> l
     real_inputs = "The inputs were generated. Set inputs: to your own data before you decide."
     lines = [
         *interpretation(agreement),
-        *lesser,
+        *smaller_changes,
         *[real_inputs] * (is_generated and bool(agreement.kind)),
     ]
     return [

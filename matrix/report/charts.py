@@ -21,7 +21,7 @@ _HEIGHT = 20
 
 @dataclass(frozen=True)
 class ChartScale:
-    """A linear scale that maps the values from `least` to `most` onto 0% to 100%."""
+    """A linear scale that maps the values from `minimum` to `maximum` onto 0% to 100%."""
 
     minimum: float
     maximum: float

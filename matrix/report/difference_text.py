@@ -1,4 +1,7 @@
-"""Describes the differences between two environments, and marks the words that changed."""
+"""Describes the differences between two environments, and marks the words that changed.
+
+Pasted text is the output of another tool, such as a profiler, that the user gives to `matrix diff`.
+"""
 
 import re
 

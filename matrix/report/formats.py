@@ -1,4 +1,7 @@
-"""Lists the report formats by name, and prepares the masked data that they render."""
+"""Lists the report formats by name, and prepares the masked data that they render.
+
+Pasted text is the output of another tool, such as a profiler, that the user gives to `matrix diff`.
+"""
 
 from collections.abc import Callable
 

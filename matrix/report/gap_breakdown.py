@@ -1,4 +1,8 @@
-"""Describes where a gap is: in which layers, or in which parts of a program's frame."""
+"""Describes where a gap is: in which layers, or in which parts of a program's frame.
+
+A frame is one pass of a program's main loop. Its parts are each model's inferences and the time
+outside inference.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -153,6 +157,7 @@ def _gap_ms(entry: LayerOrPartGap) -> float:
 
 
 def _unmatched_share_text(comparison: Comparison) -> str:
+    # The two lists are the baseline's and the candidate's lists of layer times.
     return f"{percent(comparison.unexplained_share)} of the gap is not in the layers on both lists"
 
 

@@ -34,7 +34,8 @@ _PUBLIC_FIELDS = {
     *("loaded", "hashes", "outputs", "graph", "model", "models", "inputs", "script", "package"),
 }
 _MIN_WORD_LENGTH = 3
-# All arguments are numbered in one group, so that a replay can ask for each by its number.
+# All arguments are numbered in one group, so that `matrix replay`, which runs a shared run again,
+# can ask for each hidden argument by its number.
 _ARGUMENT_GROUP = ""
 
 
@@ -230,7 +231,8 @@ def _spec_settings(run: RunFolder) -> list[tuple[str, Any]]:
 
 def _project_files(run: RunFolder, folders: list[Path]) -> Callable[[str], bool]:
     if not os.path.isabs(run.manifest.spec):
-        # A bundle has no project folder, and its arguments were checked when the bundle was made.
+        # The run comes from a zip file made by `matrix bundle`. A bundle has no project folder, and
+        # its arguments were checked when the bundle was made.
         return lambda word: bool(re.fullmatch(r"[\w./-]+\.\w{2,5}", word))
 
     def is_project_file(word: str) -> bool:

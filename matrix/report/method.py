@@ -25,6 +25,9 @@ def method_sentences(summary: Summary, details: RunDetails) -> list[str]:
             "no other launch running. The sides alternated their order. Each launch gives "
             "one figure."
         ]
+        # `sharpened` means that the intervals come from launches that were paused to take turns.
+        # Such launches count only if the program hardly sleeps or blocks, because a wait would
+        # continue during a pause.
         if any(comparison.sharpened for comparison in summary.comparisons):
             lines.append(
                 "The program never waited, so further launches took turns every few frames. The "

@@ -1,4 +1,7 @@
-"""Builds the overview tables, with each environment's figure and verdict against the baseline."""
+"""Builds the overview tables, with each environment's figure and verdict against the baseline.
+
+Pasted text is the output of another tool, such as a profiler, that the user gives to `matrix diff`.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +12,8 @@ from matrix.report import phases, words
 from matrix.report.sections import ReportTable
 from matrix.spec.launchers import launcher_title
 
-# With more environments than this, the overview has a row for each value of each axis.
+# With more environments than this, the overview has a row for each value of each axis. An
+# axis is a setting that the spec varies.
 MAX_OVERVIEW_ROWS = 12
 # For each metric, the field of a measurement that estimates the same quantity.
 _FIELD_BY_METRIC = {
@@ -49,6 +53,7 @@ def _as_shown(measurement: Measurement, metric: str, scale: float) -> Measuremen
     if (key := _FIELD_BY_METRIC.get(metric)) and measurement.value:
         update[key] = measurement.value
     # Streams overlap and a paced run waits, so their frame rate does not follow from the time.
+    # `measurement.lanes` has the figures of each stream, if several streams run at once.
     if metric == "throughput" and measurement.value:
         update["fps"] = 1e3 / measurement.value
         update |= {} if measurement.lanes else {"median_ms": measurement.value}

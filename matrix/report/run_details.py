@@ -1,4 +1,7 @@
-"""Reads the data that a report needs from the run folder, in addition to the summary."""
+"""Reads the data that a report needs from the run folder, in addition to the summary.
+
+Pasted text is the output of another tool, such as a profiler, that the user gives to `matrix diff`.
+"""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -98,7 +101,8 @@ def _masked_spec_text(run: RunFolder, mask: ValueMasker) -> str:
         document = to_plain_data(read_stored_spec_document(run))
     except MatrixError:
         return ""
-    # A lock's hashes would fill the ticket, and a bundle already has the hashes.
+    # A lock file's hashes would fill a report that is posted in an issue tracker. The zip file from
+    # `matrix bundle` still has the hashes.
     brief = {
         name: without_verification_keys(settings)
         for name, settings in document["environments"].items()

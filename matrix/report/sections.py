@@ -15,6 +15,7 @@ class SectionLabel(StrEnum):
     CAUSE = "Cause"
     FIX = "Fix"
     SECURITY = "Security"
+    # The effect of each axis, which is a setting that the spec varies.
     AXIS = "Effect"
     WHERE = "Where"
     CAUTION = "Caution"

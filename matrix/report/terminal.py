@@ -1,4 +1,7 @@
-"""Renders a report as text for a terminal, either as one screen or in full."""
+"""Renders a report as text for a terminal, either as one screen or in full.
+
+Pasted text is the output of another tool, such as a profiler, that the user gives to `matrix diff`.
+"""
 
 import shlex
 from collections.abc import Iterator
@@ -43,7 +46,10 @@ _BEFORE_FIGURES = " " * 6
 
 
 def _sections(report: Report, first_screen: FirstScreen) -> list[ReportSection]:
-    """Returns all sections for the terminal. The advice to the author is added to Next."""
+    """Returns all sections for the terminal.
+
+    Next also gets `author_advice`, the steps that only the person who made the run can take.
+    """
     steps, others = first_screen.split_next_steps()
     return [
         *failures.failure_sections(report.display_summary),

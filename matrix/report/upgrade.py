@@ -136,6 +136,7 @@ def _objections(release: _NewRelease) -> str:
     for check in release.checks:
         if check.objection:
             conditions.setdefault(check.objection, []).append(check.condition)
+    # There are several checks, and all have the same objection, so no condition needs to be named.
     is_general = [*map(len, conditions.values())] == [len(release.checks)] != [1]
     return words.abbreviated_list(
         objection

@@ -1,4 +1,9 @@
-"""Describes one comparison in sentences: the verdict, and the reasons to doubt the verdict."""
+"""Describes one comparison in sentences: the verdict, and the reasons to doubt the verdict.
+
+A read-back value is a setting's value as read from inside the worker. `Comparison.unwitnessed`
+lists the settings that differ in the spec but not in any read-back value. `Comparison.to_settle` is
+the advice on how to get a verdict.
+"""
 
 from matrix.compare.summary import Comparison, SampleComparison
 from matrix.compare.verdict import INTERIM_ANALYSES
@@ -50,12 +55,12 @@ def verdict_sentence(
     tolerance: float,
     name_workload: bool,
     figures: str = "",
-    names_place: bool = True,
+    includes_location: bool = True,
 ) -> str:
     """Returns the verdict as a sentence.
 
-    `figures` has both sides' values in the metric's unit. With `names_place`, the sentence also
-    says where the gap is.
+    `figures` has both sides' values in the metric's unit. With `includes_location`, the sentence
+    also says where the gap is.
     """
     if isinstance(comparison, SampleComparison):
         return _single_sample_sentence(comparison)
@@ -87,7 +92,7 @@ def verdict_sentence(
         return f"{pair} is inconclusive."
     size = words.brief_verdict(comparison)
     verb = f"is {size}" if metric.is_warm_time else f"has {size} {metric.title}"
-    location = gap_breakdown.location_clause(comparison) if names_place else ""
+    location = gap_breakdown.location_clause(comparison) if includes_location else ""
     location = " in total time, from occasional stalls" if comparison.by_totals else location
     return (
         f"{name} {verb} than "

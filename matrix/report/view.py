@@ -1,4 +1,7 @@
-"""Collects the content of a report as plain text. The formats only lay out and escape this text."""
+"""Collects the content of a report as plain text. The formats only lay out and escape this text.
+
+Pasted text is the output of another tool, such as a profiler, that the user gives to `matrix diff`.
+"""
 
 import shlex
 from dataclasses import dataclass, replace
@@ -74,7 +77,10 @@ class Report:
 
     @property
     def stored_at(self) -> str:
-        """The run folder or bundle that `matrix report` can open again. A diff has none."""
+        """The run folder or bundle that `matrix report` can open again.
+
+        The result of `matrix diff` is not stored, so its `file_name` and this value are empty.
+        """
         return self.summary.folder if self.summary.file_name else ""
 
     def first_screen(self, spec: str | None) -> FirstScreen:

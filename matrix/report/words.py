@@ -255,7 +255,7 @@ def heap_dependence(comparison: Comparison, is_large: bool) -> list[str]:
 
 
 def cautions(comparison: Comparison) -> list[str]:
-    """Returns the lesser caveats of a comparison, for the Caution section."""
+    """Returns the minor caveats of a comparison, for the Caution section."""
     sentences = []
     if comparison.twins_differ:
         sentences.append(

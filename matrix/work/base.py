@@ -77,7 +77,8 @@ class Work:
     """
 
     name: ClassVar[str]
-    # True for work that is timed in free runs. Other work is loaded once and timed in blocks.
+    # True for work that is timed in free runs, in which the work runs its own loop while the worker
+    # records the times. Other work is loaded once and timed in blocks.
     runs_freely: ClassVar[bool] = False
     # False where the work runs in child processes only, and not in the worker's own process.
     runs_in_worker: ClassVar[bool] = True
@@ -100,7 +101,10 @@ class Work:
     def jobs(
         cls, target: LaunchTarget, paths: WorkerPaths, shared_core: int | None, layout: int = 0
     ) -> list[WorkerJob]:
-        """Returns the job of each replica."""
+        """Returns the job of each replica.
+
+        `layout` shifts a worker's memory allocations, so that each launch has other addresses.
+        """
         details = cls.job_details(target, paths)
         return make_jobs(target, paths, cls.name, details, shared_core, layout)
 
@@ -238,7 +242,11 @@ class Work:
     def start_free_run(
         self, window: FrameWindow, variables: dict[str, str] | None = None
     ) -> FreeRunReply | None:
-        """Runs the work in a fresh worker. Returns None if the work has paused."""
+        """Runs the work in a fresh worker.
+
+        Returns None if the window asks for a pause every few frames and the work has reached such a
+        pause. `continue_free_run` then runs the next frames.
+        """
         self._restart(self._jobs()[0], variables or {})
         self._has_run = True
         self._require_same_files()

@@ -11,7 +11,8 @@ class CommandWork(Work):
     runs_in_worker = needs_warm_up = counts_inferences = False
     # The command changes files that the next run would see, so each run needs a new sandbox.
     _changes_files = False
-    # The untimed warm-up run of this launch is done.
+    # `load` has run the command once, untimed, in this launch. This run is separate from
+    # `needs_warm_up`, which is about a warm-up before every block.
     _has_loaded_once = False
 
     @classmethod
@@ -45,6 +46,8 @@ class CommandWork(Work):
         jobs = super()._jobs()
         for job in jobs:
             details: CommandJob = job["details"]
+            # With `runs_once`, the worker skips the untimed run and times one run in the block, so
+            # no run sees the files of an earlier run.
             details["runs_once"] = self._changes_files and self._has_loaded_once
         return jobs
 

@@ -1,4 +1,7 @@
-"""Times the user's own Python program, which runs freely and is measured by its frames."""
+"""Times the user's own Python program, which runs freely and is measured by its frames.
+
+The program runs its own loop while the worker records the times. A frame is one pass of that loop.
+"""
 
 from matrix.launch.connection import LaunchTarget, WorkerPaths
 from matrix.launch.job import frame_window
@@ -31,6 +34,8 @@ class ProgramWork(Work):
             "arguments": program.line.arguments,
             "folder": paths.path_of(uploaded) if uploaded else local_folder,
             "is_sent": bool(uploaded),
+            # With "", the worker may run the program from the image's working folder. With None,
+            # the worker does not look in the image.
             "image_folder": "" if settings.uses_user_image or settings.workdir else None,
             "needs": files_needed(program),
             "prefers_folder": program.use_folder,
@@ -67,6 +72,7 @@ class ProgramWork(Work):
             reply["blocks"][-1].pop("gpu", None)
         if is_other_gpu:
             self._watched_gpu = reply["gpu"]
+            # The request tells the supervisor which GPU to watch.
             self.status()
 
     def receive_description(self) -> WorkerFingerprint:

@@ -65,6 +65,9 @@ def _lock_file_text(facts: dict[str, str]) -> str:
 class WorkerRecorder:
     """Records the launches of one environment, or of the control, in a group.
 
+    A group is the environments that are measured together. The control is a second copy of the
+    baseline, whose difference from the first shows the noise.
+
     The scheduler and the probes send their requests to `work`, and store the replies here.
     """
 
@@ -139,12 +142,16 @@ class WorkerRecorder:
     def start_free_run(self, round_id: str, window: FrameWindow) -> None:
         """Starts a launch of a program, and records the launch unless the program has paused.
 
+        In a free run, the program runs its own loop and is not timed in blocks. The program pauses
+        only if the window asks for pauses, so that environments can take turns.
+
         A program has no control, so the baseline's second launch checks whether the outputs vary.
         """
         self._free_runs += 1
         is_baseline = self.target.name == self._run.manifest.baseline
         self._is_repeat = is_baseline and self._free_runs == 2
         self._is_described = self._is_described and not self._is_repeat
+        # `keeps_calls` copies the program's first model calls, which give the outputs to describe.
         window = {**window, "keeps_calls": window["keeps_calls"] or not self._is_described}
         self._record_free_run(round_id, window, self.work.start_free_run(window))
 
@@ -200,7 +207,10 @@ class WorkerRecorder:
             self._is_described = True
 
     def mark_complete(self, is_pilot: bool = False) -> None:
-        """Marks the current launch as complete, so that the launch counts, or else as a pilot."""
+        """Marks the current launch as complete, so that the launch counts, or else as a pilot.
+
+        A pilot is a long trial launch that decides how many frames the timed launches run.
+        """
         self.record(complete=not is_pilot, pilot=is_pilot)
 
     def _record_fingerprint(self) -> None:
@@ -221,6 +231,7 @@ class WorkerRecorder:
             facts=facts,
             build_information=secrets.redact(description.get("build_information", "")),
             loaded=description.get("loaded", []),
+            # The settings' values as read from inside the worker, to show that they took effect.
             witnesses=self._read_back_values(description),
             hashes=reported.hashes,
             models=self.stream_models,

@@ -57,6 +57,7 @@ def _sample(work: Work, settings: Settings, size: BlockSize) -> HotspotSamples:
         "native_samples", "locate", {"addresses": addresses}, "being sampled"
     )
     counts: Counter[tuple[str, str, str]] = Counter()
+    # `call` is the number of the system call that the thread was in, or -1.
     for location, (_, call, count) in zip(located["places"], samples["counts"], strict=True):
         kind = classify_instructions(
             located["architecture"], bytes.fromhex(location["code"]), location["before"], call
@@ -81,6 +82,7 @@ class NativeSampleProbe(Probe):
         return [
             recorder
             for recorder, gap in group.candidate_gaps().items()
+            # The gap is a multiple of the tolerance.
             if abs(gap) > 1 and self._times_sampled[recorder] < INTERIM_ANALYSES[0]
         ]
 

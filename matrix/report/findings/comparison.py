@@ -141,6 +141,8 @@ def _overlapping_gaps(ranked: list[Comparison]) -> list[str]:
 
 def longer_run_advice(summary: Summary, comparison: Comparison, command: str) -> list[ReportLine]:
     """Returns the step that gives an inconclusive comparison a verdict, without the run folder."""
+    # `heap.decides` means that the verdict differs with and without heap trimming, so a longer run
+    # cannot help.
     if not comparison.to_settle or (comparison.heap and comparison.heap.decides):
         return []
     advice = comparison.advice or Advice()
@@ -159,6 +161,7 @@ def longer_run_advice(summary: Summary, comparison: Comparison, command: str) ->
 
 def author_advice(summary: Summary) -> list[ReportLine]:
     """Returns the steps that need the run folder, such as reading a log or resuming."""
+    # More launches cannot help a verdict that differs with and without heap trimming.
     undecided = [
         comparison
         for comparison in summary.comparisons
@@ -229,22 +232,22 @@ def sections(summary: Summary, context: ReportContext) -> FirstScreen:
     lead = ranked[0]
     several = len({comparison.workload for comparison in ranked}) > 1
     changed, is_timing = changed_outputs.worst_first(ranked), explains_timing(ranked)
-    headline, lesser = changed_outputs.headline(ranked, several)
+    headline, smaller_changes = changed_outputs.headline(ranked, several)
     figures = overview.baseline_and_candidate_figures(summary, lead)
     claim = verdicts.verdict_sentence(
-        lead, summary.tolerance, several, figures, names_place=is_timing
+        lead, summary.tolerance, several, figures, includes_location=is_timing
     )
     # The essential caveats of the leading comparison are already in the sentences.
     cautions = [*words.cautions(lead), *_lines_of_other_comparisons(ranked, verdicts.all_caveats)]
-    lesser += _lossy_match_lines(summary, ranked)
+    smaller_changes += _lossy_match_lines(summary, ranked)
     breakdown = gap_breakdown.breakdown_lines(lead) if is_timing else []
     if breakdown and changed and changed[0].candidate != lead.candidate:
         breakdown.insert(0, ReportLine(f"In {lead.candidate}:"))
     report_sections = [
         *(
-            changed_outputs.output_sections(summary, changed[0], lesser)
+            changed_outputs.output_sections(summary, changed[0], smaller_changes)
             if changed
-            else optional_section(SectionLabel.OUTPUTS, lesser)
+            else optional_section(SectionLabel.OUTPUTS, smaller_changes)
         ),
         *upgrade_sections(summary),
         *axis_effects.axis_sections(summary, lead.workload),

@@ -303,7 +303,8 @@ def _advice(
         )
     if explanation.agreement:
         return
-    # If the result depends on the heap, the sentences already include this advice.
+    # `to_settle` is the advice on how to get a verdict. If the verdict differs with and without
+    # heap trimming, the report's opening sentences already include that advice.
     is_already_given = compared and verdicts.depends_on_heap(compared)
     if explanation.to_settle and not _has_gap(explanation) and not is_already_given:
         yield ReportLine(explanation.to_settle)
@@ -325,7 +326,8 @@ def _next_steps(
 
 def sections(explanation: Explanation, context: ReportContext) -> FirstScreen:
     summary = context.summary
-    # The author repeats the command from the working folder, any other reader from the run folder.
+    # The person who made the run repeats the command from the working folder. Any other reader
+    # repeats the command from the run folder.
     command, in_folder = (
         context.explain_command(spec, explanation.baseline, explanation.candidate)
         for spec in (Path(explanation.folder, SPEC_FILE).as_posix(), SPEC_FILE)

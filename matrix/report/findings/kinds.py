@@ -1,4 +1,7 @@
-"""Maps each kind of finding to the function that writes its first screen."""
+"""Maps each kind of finding to the function that writes its first screen.
+
+The first screen is the verdict and the sections with which every report starts.
+"""
 
 from typing import Any
 
