@@ -41,7 +41,10 @@ def model_figures(blocks: list[TimedBlock]) -> tuple[list[ModelFigures] | None, 
 def part_gaps(
     baseline: list[RecordedLaunch], candidate: list[RecordedLaunch], has_gap: bool
 ) -> list[PartGap]:
-    """Returns the gap in each part of the frame, with the largest share first."""
+    """Returns the gap in each part of the frame, with the largest share first.
+
+    The shares are set only if `has_gap`, which means that the whole frame is `slower` or `faster`.
+    """
     if any(side[0].blocks[0].models_ns is None for side in (baseline, candidate)):
         return []
     old, new = ([_parts_ms(launch.blocks) for launch in side] for side in (baseline, candidate))

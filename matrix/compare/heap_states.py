@@ -44,10 +44,12 @@ def judge_both_heap_states(
         return untrimmed
     both = replace(untrimmed, trimmed_heap_interval=trimmed.interval)
     # If the user's allocator settings cause the gap, the gap is reported as measured.
+    # `heap_settled` is false if the worker left the heap to such settings.
     has_allocator_settings = (
         not all(side[0].start.heap_settled for side in sides[:2]) and untrimmed.verdict != "same"
     )
-    # Stalls are too rare to appear in the few blocks that are timed with heap trimming.
+    # A verdict `by_totals` comes from stalls (rare long delays), which are too rare to appear in
+    # the few blocks that are timed with heap trimming.
     is_exempt = has_allocator_settings or untrimmed.by_totals or untrimmed.verdict == "inconclusive"
     if is_exempt or thresholds.point_verdict(trimmed.interval) == untrimmed.verdict:
         return both

@@ -17,6 +17,7 @@ _MAX_ADVISED_TOLERANCE = 0.15
 _LAUNCHES_TO_FIT = 12
 _OBSTACLE_TEXTS = {
     "batches": "The two sides take batches of different sizes, so only whole runs can be compared.",
+    # The gap appears beyond the last frame of the timed launches.
     "beyond": "One longer launch showed a gap that the shorter ones do not have.",
 }
 
@@ -49,6 +50,7 @@ def _advice_beyond_flags(judgement: Judgement, metric: Metric) -> str | None:
         )
     if not judgement.interval:
         return "This metric could not be measured here. Choose another metric."
+    # The two heap states: the allocator keeps freed buffers, or gives them back to the kernel.
     if judgement.heap_decides:
         return (
             "A program ends up in either heap state by chance. To keep freed buffers, set "

@@ -10,7 +10,7 @@ from matrix.engines.formats import GraphNode
 from matrix.protocol import COPY_PROVIDER
 from matrix.results.samples import LayerTiming
 
-# In a program, the name of a layer or node starts with the name of its model.
+# A user's program may run several models, so its layers and nodes are named `MODEL: NAME`.
 _PREFIX = re.compile(r"^(.*?: )?(onnx_node(_output_\d+)?!|fused |InsertedPrecisionFreeCast_)+")
 _SUFFIX = re.compile(r"(_nchwc|_token_\d+|_quant(ized)?|_bn|_mul|/\w*Fusion\w*/?|/WithoutBiases)$")
 # Runtime operator names that do not contain the ONNX name, and the ONNX operators they stand for.

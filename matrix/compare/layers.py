@@ -66,6 +66,7 @@ class ProfiledSide:
 
     @functools.cached_property
     def profiles(self) -> dict[str, LayerProfile]:
+        """The profile of each launch, by the id of the launch round (`turn`)."""
         return {
             launch.turn: _without_waiting(launch.profile, launch)
             for launch in self.launches
@@ -231,8 +232,8 @@ def compare_layers(
         )
         matched_ms += (old_ms + new_ms) * all(group.layers)
     total = sum((layer.baseline_ms or 0) + (layer.candidate_ms or 0) for layer in layers)
-    # The gap is scaled to an undisturbed inference, as the layer times are. The faster side gives
-    # that time, because the slower side may lose time outside the layers.
+    # The layer times are best times, so the gap is also scaled to the best time of an inference.
+    # The faster side gives that time, because the slower side may lose time outside the layers.
     faster = candidate if ratio and ratio < 1 else baseline
     undisturbed = statistics.fmean(min(profile.wall_ms) for profile in faster.profiles.values())
     gap_ms = ratio and min(faster.latency_ms, undisturbed) * (ratio - 1) / min(ratio, 1)

@@ -101,7 +101,7 @@ def build_measurement(
     paced = [stream for stream in streams if stream.missed is not None]
     idle_ns = sum(stream.idle_ns or 0 for stream in paced)
     throttled = [block.throttled_ns for block in blocks if block.throttled_ns is not None]
-    # The kernel also counts throttling during a block's warm-up.
+    # The kernel also counts throttling during a block's `settled` warm-up inferences.
     busy_ns = sum(
         block.lanes[0].wall_ns * (1 + block.lanes[0].settled / len(block.lanes[0].times_ns))
         for block in blocks

@@ -65,6 +65,9 @@ def refine_with_paused_launches(
     """Returns the judgement of the paused launches if it is valid and better, and otherwise `free`.
 
     `launches` are the free launches, the pilot launches and the paused launches.
+
+    A free launch has no pauses. A pilot launch is a longer free launch that sets the length of the
+    other launches.
     """
     pairs, pilots, paused_pairs = launches
     if not (paused_pairs and metric.is_warm_time and free.verdict == "inconclusive"):

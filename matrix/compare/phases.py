@@ -117,7 +117,8 @@ def gap_pattern(judgement: Judgement, pairs: LaunchPairs) -> GapPattern | None:
         return None
     if "whole" in judgement.phases and typical[-1] >= _DOMINANT_SHARE * gaps_ms.sum(axis=1).mean():
         return GapPattern(kind="end", stall_ms=float(typical[-1]))
-    # Threads begin their frames in bursts, and the waits between bursts would look like stalls.
+    # `overlaps` marks a program that runs inferences on several threads. Threads begin their frames
+    # in bursts, and the waits between bursts would look like stalls.
     if not any(launch.start.overlaps for pair in pairs for launch in pair):
         is_fixed = typical.sum() >= _DOMINANT_SHARE * gaps_ms.sum(axis=1).mean()
         # Stalls that a timer causes hit different frames in every launch.

@@ -47,8 +47,8 @@ def is_yolo_output(output: Any) -> bool:
     return bool(rows[:, 2:].min() >= 0 and rows[:, 4:].max() <= 1 and rows[:, :4].max() > 1)
 
 
-def _candidates(head: Any) -> tuple[Any, Any]:
-    """Returns the corners of each candidate box, and the box's score for each class."""
+def _proposed_boxes(head: Any) -> tuple[Any, Any]:
+    """Returns the corners of each proposed box, and the box's score for each class."""
     rows = _rows(head)
     has_objectness = head.shape[0] > head.shape[1] and rows.shape[1] > 5
     scores = rows[:, 5:] * rows[:, 4:5] if has_objectness else rows[:, 4:]
@@ -81,8 +81,8 @@ def box_agreement(expected: Any, actual: Any) -> tuple[int, int] | None:
         return None
     matched = total = 0
     for heads in zip(expected, np.nan_to_num(actual).reshape(expected.shape), strict=True):
-        old, new = map(_candidates, heads)
-        in_candidate, in_baseline = (
+        old, new = map(_proposed_boxes, heads)
+        also_in_actual, also_in_expected = (
             [
                 bool(
                     (
@@ -96,6 +96,6 @@ def box_agreement(expected: Any, actual: Any) -> tuple[int, int] | None:
             ]
             for side, (boxes, scores) in ((old, new), (new, old))
         )
-        matched += sum(in_candidate)
-        total += len(in_candidate) + in_baseline.count(False)
+        matched += sum(also_in_actual)
+        total += len(also_in_actual) + also_in_expected.count(False)
     return matched, total

@@ -179,7 +179,11 @@ def _verdict_from_ending(pair: tuple[RecordedLaunch, RecordedLaunch]) -> Verdict
 def _find_obstacle(
     judgement: Judgement, pairs: LaunchPairs, pilots: LaunchPairs, thresholds: Thresholds
 ) -> ProgramObstacle | None:
-    """Returns why launches that were stopped early cannot give a verdict, or None if they can."""
+    """Returns why launches that stop before the program's end cannot give a verdict.
+
+    "batches" means that the batch sizes differ. "beyond" means that a longer pilot launch shows a
+    gap after the frames that the other launches time.
+    """
     if judgement.phase != "steady" or "whole" in judgement.phases:
         return None
     if batch_sizes_differ(pairs):
@@ -197,7 +201,8 @@ def _find_obstacle(
         return None
     in_all = statistics.fmean(map(steady_log_ratio, longer))
     in_window = statistics.fmean(steady_log_ratio(pair, frames) for pair in longer)
-    # A gap that the pilot also has within the window is noise, since the other launches lack it.
+    # The window is the first frames, which every launch times. A gap that the pilot also has within
+    # the window is not late: the other launches already measure those frames, with less noise.
     is_late = abs(in_all) > LARGE_GAP and abs(in_all - in_window) > LARGE_GAP / 2
     # A single pilot is noisy, but a late gap in the pilot always prevents the verdict `same`.
     noise = 0 if judgement.verdict == "same" else _PILOT_DEVIATIONS * judgement.noise

@@ -20,7 +20,10 @@ _FIELD_BY_METRIC = {
 
 
 def _ratio_of_values(comparison: Comparison) -> float | None:
-    """Returns the ratio of the two values. A program's value is always its steady frame time."""
+    """Returns the ratio of the two values. A program's value is always its steady frame time.
+
+    A frame is one iteration of the program's main loop, and the steady frames follow the start-up.
+    """
     if comparison.phase:
         return next((gap.ratio for gap in comparison.phases if gap.phase == "steady"), None)
     return comparison.ratio
@@ -72,7 +75,8 @@ def _fit_other_gaps(comparison: Comparison, baseline: Measurement, candidate: Me
     for gap in comparison.other_gaps:
         field = _FIELD_BY_METRIC.get(gap.metric)
         gap.baseline = (field and getattr(baseline, field)) or gap.baseline
-        # Memory growth is raised to a minimum value, so its ratio does not give a measured figure.
+        # The growth ratio uses values that were clamped to a minimum, so the baseline times that
+        # ratio is not the candidate's growth.
         if gap.baseline and gap.metric != "growth":
             gap.candidate = gap.baseline * gap.ratio
             if field:

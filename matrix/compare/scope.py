@@ -6,6 +6,7 @@ from matrix.results.samples import RecordedLaunch
 
 # A stall that is expected this many times occurs at least once in 95 runs of 100.
 _EXPECTED_STALLS = 3
+# In a stored run with pauses, this many frames ran before the first block.
 _FRAMES_TO_LOAD = 2
 
 
@@ -25,8 +26,10 @@ def _free_run_scope(launches: list[RecordedLaunch], pilots: list[RecordedLaunch]
 
 def _paused_run_scope(launches: list[RecordedLaunch]) -> str:
     """Describes a stored run in which the program was paused between frames."""
+    # The program had too few frames to take turns, so one time covers all its inferences.
     if launches[0].start.one_figure:
         return "from the program's first inference to its last, in a fresh process"
+    # `settled` is the number of untimed warm-up frames of a block.
     frames = _FRAMES_TO_LOAD + max(
         sum(len(block.lanes[0].times_ns) + block.lanes[0].settled for block in launch.blocks)
         for launch in launches
@@ -49,6 +52,7 @@ def _model_conditions(
     return [
         "in a fresh process with the files cached" if cold else "after warm-up",
         f"at {settings['pace']}" if "pace" in settings else "back to back",
+        # Environments run `in_step` when the input shapes are drawn from ranges.
         "a new shape each time" if launches[0].start.in_step else inputs,
         "no other model running"
         if len(fingerprint.models) < 2

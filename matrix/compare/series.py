@@ -38,6 +38,7 @@ class ResultSeries:
 
     @property
     def paused_launches(self) -> list[RecordedLaunch]:
+        """The launches of a program that took turns with other environments every few frames."""
         return self.run.launches.paused(self.workload, self.environment)
 
     @property
@@ -78,6 +79,7 @@ def judge_series(
         METRICS[metric],
     )
     manifest = baseline.run.manifest
+    # The work is a program, and these launches ran without pauses.
     if program_verdict.runs_freely(pairs := pair_launches(*sides[:2])):
         pilots = pair_launches(baseline.pilot_launches, candidate.pilot_launches)
         phase = manifest.phase if metric == manifest.metric else None
@@ -122,12 +124,14 @@ def compare_series_outputs(baseline: ResultSeries, candidate: ResultSeries) -> A
         return Agreement(outputs="unchecked")
     for kind in ("model", "inputs"):
         hashes = [old.hashes_of(kind), new.hashes_of(kind)]
+        # `originals` are the hashes of the models before any `precision` conversion.
         if kind == "model" and old.originals and new.originals:
             hashes = [set(old.originals), set(new.originals)]
         if hashes[0] != hashes[1] and not (manifest.compare_outputs and kind == "model"):
             return Agreement(
                 outputs="unchecked", detail=f"the two sides were not given the same {kind}"
             )
+    # The error that is allowed because a side runs in a lower precision.
     loss = outputs.precision_tolerance(old, new)
     if old.outputs == new.outputs and not loss:
         return Agreement(outputs="match", max_error=0, cosine=1)

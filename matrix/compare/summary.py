@@ -137,6 +137,7 @@ class Measurement(StoredModel):
     load_ms: float | None
     first_ms: float | None
     peak_memory_mb: float | None
+    # The growth of resident memory per inference.
     growth_bytes: float | None
     # The value of the run's metric, in the metric's unit.
     value: float | None
@@ -374,7 +375,7 @@ class Comparison(StoredModel):
     heap: HeapStates | None = None
     # The largest relative difference between the baseline and the control that is not ruled out.
     noise: float | None = None
-    # The control differs significantly from the baseline.
+    # The control, which is a second copy of the baseline, differs significantly from the baseline.
     twins_differ: bool = False
     # One side ran under an emulator, so there is no verdict.
     emulated: bool = False
@@ -387,7 +388,8 @@ class Comparison(StoredModel):
     phase: ProgramPhase | None = None
     phases: list[PhaseGap] = []
     pattern: GapPattern | None = None
-    # The figures come from paused launches, and the free runs agree with those launches.
+    # The figures come from paused launches, which take turns every few frames and so give a
+    # narrower interval. The launches without pauses agree with the paused launches.
     sharpened: bool = False
     # The conditions of the measurement, and what the verdict does not cover.
     scope: str | None = None
@@ -415,6 +417,7 @@ class Comparison(StoredModel):
     mechanisms: list[Mechanism] = []
     # Notes that no mechanism was found, or on what could not be examined.
     mechanism_notes: list[str] = []
+    # The shares of sampled CPU time, by library, by SIMD vector width and by function.
     by_library: list[TimeSpent] = []
     by_width: list[TimeSpent] = []
     by_symbol: list[TimeSpent] = []

@@ -8,6 +8,7 @@ from packaging.version import InvalidVersion, Version
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import SettingTrait
 
+# An overlay is a package that is imported in place of the installed version.
 _PACKAGE_PREFIXES = ("packages.", "overlay.")
 # These settings decide the versions without stating them.
 _WHOLE_INSTALLATIONS = ("image", "dockerfile", "interpreter", "packages")

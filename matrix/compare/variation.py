@@ -47,9 +47,11 @@ def _read_back_differs(
         or SETTINGS.has_trait(key, SettingTrait.LOCATION)
         or setting == "overlay"
     ):
-        # A command runs in another process, whose libraries the worker cannot see.
+        # A command workload has no `installation` value. The command runs in another process, whose
+        # libraries the worker cannot see.
         if "installation" not in read_back:
             return bool(changed) or None
+        # Only the key of a single package has a read-back value, and a key with a colon has none.
         if not key.startswith(("packages.", "overlay.")) or ":" in key:
             return bool(changed)
     facts = SETTINGS.readback_key_of(key) or SETTINGS.info(setting).affected_facts

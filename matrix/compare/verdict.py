@@ -1,4 +1,8 @@
-"""Turns timed launches into a verdict. docs/method.md gives the reason for each constant."""
+"""Turns timed launches into a verdict. docs/method.md gives the reason for each constant.
+
+A free launch runs a program without pauses. A paused launch takes turns with the other environments
+every few frames.
+"""
 
 import math
 import statistics
@@ -128,7 +132,10 @@ def _log(figure: float) -> float:
 
 
 def min_rounds_for_same(cycle_ms: float) -> int:
-    """Returns the rounds that a launch needs to include stalls. Longer blocks need fewer rounds."""
+    """Returns the rounds that a launch needs to include stalls. Longer blocks need fewer rounds.
+
+    `cycle_ms` is the time of one pass over all the inputs. A stall is a rare long delay.
+    """
     return next(
         rounds
         for rounds, min_cycle_ms in ((4, 2000), (8, 500), (16, 50), (20, 0))

@@ -36,11 +36,13 @@ class CandidateCause:
     # The flat settings that give A's value and B's value. None removes a key.
     sides: tuple[CandidateChanges, CandidateChanges]
     values: tuple[str | None, str | None]
+    # The key of the fingerprint's fact that shows whether the setting took effect.
     readback_key: str | None = None
     needs_build: bool = False
     needs_container: bool = False
     is_installation: bool = False
-    # A program may fail to run in its container without this setting.
+    # A program may fail to run in its container without this setting, so the setting is applied
+    # before the container's other settings.
     supports_other_settings: bool = False
     # The difference appears only in the fingerprints. Unless it is pinned, it changes together with
     # the candidates in `required_by`.
@@ -279,7 +281,7 @@ class EnvironmentDifferences:
 
     @property
     def without_build(self) -> frozenset[str]:
-        """The leading candidates whose mixed environments need no build."""
+        """The candidates that can be tested without a build. They come first in the order."""
         if not any(cause.needs_build for cause in self.candidates.values()):
             return frozenset(self.candidates)
         return frozenset(
@@ -300,7 +302,10 @@ class EnvironmentDifferences:
         ]
 
     def reason_for_no_effect(self, candidate: CandidateCause) -> str | None:
-        """Returns why the setting had no effect, in which case `same` does not rule it out."""
+        """Returns why the setting did not take effect, or None.
+
+        The verdict `same` does not rule out a setting that did not take effect.
+        """
         flag = candidate.name.partition(".flags.")[2]
         if flag and any(f"ignored_flags.{flag}" in facts for facts in self.facts):
             return "CMake ignored the flag"

@@ -93,6 +93,7 @@ class CauseFinder:
     def __init__(
         self,
         candidates: Sequence[str],
+        # The candidates that can be tested without building an environment.
         without_build: CandidateNames,
         gap: Judgement,
         tolerance: float,
@@ -212,7 +213,11 @@ class CauseFinder:
         return self._rule_out_rest(rest)
 
     def _rule_out_rest(self, rest: CandidateNames) -> Judgement | None:
-        """Tests the remaining candidates separately, since `same` needs much longer launches."""
+        """Tests all the remaining candidates together, in one more experiment.
+
+        The experiment is separate, because the verdict `same` needs much longer launches than a
+        gap.
+        """
         if not rest:
             return None
         enough = self._negligible_effect if self._is_brief and self.conclusions.causes else 0

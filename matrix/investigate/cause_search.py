@@ -48,7 +48,8 @@ class TargetGap:
     def threshold(self) -> float:
         """The smallest step to follow.
 
-        Later searches find smaller causes, without the large ones.
+        The caller searches again without the causes found so far, and then finds the smaller
+        causes.
         """
         return min(
             abs(self.size) / 2, max(self.tolerance * 2 / 3, abs(self.size) * _SMALLEST_SHARE)
@@ -120,8 +121,8 @@ class CauseSearch:
             start, middle, end = (
                 applied.union(self._candidates[:n]) for n in (step.start, cut, step.end)
             )
-            # An end that needs a build is inferred, until the candidates without a build are ruled
-            # out.
+            # At this cut, measuring the end would need a build. The second half's size is instead
+            # the step's size minus the first half's size.
             ends = [start] if cut == self._without_build_count else [start, end]
             to_start, to_end = [*self._toward_gap(middle, ends, step.size), None][:2]
             if to_start is not None:

@@ -1,4 +1,8 @@
-"""Measures the environments that an investigation creates, with one run folder per experiment."""
+"""Measures the environments that an investigation creates, with one run folder per experiment.
+
+A launch round is one launch in every environment. Within a launch round, a round is one timed block
+in every environment. A screening is a short experiment that gives an estimate, not a verdict.
+"""
 
 import contextlib
 import dataclasses
@@ -317,6 +321,8 @@ class Experimenter:
         pairs = pair_launches(
             *(experiment.series[side.name].launches for side in (baseline, candidate))
         )
+        # Only a program's launch has `free`. Its `window` is the frame count at which a launch
+        # stops.
         if judgement and judgement.phase and (free := pairs[0][0].start.free):
             self._follow_phase(judgement.phase, pairs, free.window)
         return dataclasses.replace(experiment, by_totals=self._by_totals)

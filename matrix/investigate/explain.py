@@ -32,7 +32,8 @@ from matrix.spec.load import Spec
 from matrix.summarize.comparison import build_comparison
 
 _MAX_NAMES_IN_PLAN = 12
-# The gap, a screening, two confirmations and ruling out the rest each take about one budget.
+# The budget limits the whole search. If the first measurement alone fills the budget, a screening
+# (a short trial), two confirmations and ruling out the rest each need about as much again.
 _ADVISED_BUDGET_FACTOR = 6
 
 
@@ -54,8 +55,8 @@ def _plan_text(
     listed = ", ".join(names[:_MAX_NAMES_IN_PLAN]) + (
         ", ..." if len(names) > _MAX_NAMES_IN_PLAN else ""
     )
-    # A screening takes about a third of the first measurement. Ruling out the rest takes a full
-    # budget.
+    # A screening takes about a third of the first measurement. Ruling out the rest takes the
+    # default time for one environment.
     seconds = initial.run.manifest.seconds * (steps / 3 + 2) + DEFAULT_SECONDS_PER_ENVIRONMENT
     builds = sum(candidate.needs_build for candidate in differences.candidates.values())
     return (
@@ -207,6 +208,7 @@ def _explain(
     if not result.agreement:
         comparison = build_comparison(before, after, manifest.metric, thresholds_for(initial.run))
         result.mechanisms = comparison.mechanisms
+        # Both fields say how to get a verdict if the comparison is inconclusive.
         result.to_settle, result.advice = comparison.to_settle, comparison.advice
         if options.is_brief and not has_gap and _rules_out_a_gap(comparison):
             # The comparison itself already tested all the differences together.

@@ -10,6 +10,7 @@ from matrix.spec.flat_settings import top_level_setting
 from matrix.spec.settings import SETTINGS, Settings
 
 _RUNTIME_API_SETTINGS = ("threads", "options", "run_options")
+# SSBD (Speculative Store Bypass Disable) is a CPU mitigation of Spectre that can slow code down.
 _SSBD_OFF_CODE = (
     "import ctypes\n"
     "# PR_SET_SPECULATION_CTRL: switches SSBD off, before any thread is started.\n"

@@ -45,6 +45,8 @@ class MixedEnvironment:
 
 
 def _must_be_set(candidate: CandidateCause, mixed: MixedEnvironment) -> bool:
+    # A hidden candidate is in neither spec, and follows the candidates in `required_by`. So the
+    # hidden candidate must be set only where it takes another side than they do.
     if candidate.hidden and candidate.required_by:
         return any(mixed.side(name) != mixed.side(candidate.name) for name in candidate.required_by)
     return candidate.name in mixed.moved
@@ -200,6 +202,7 @@ class TimingExperiments:
         return self._judge(0, sets, self._experimenter.confirm)
 
     def rule_out(self, names: CandidateNames, enough: float) -> Judgement | None:
+        """Measures A with `names` added, until a log ratio larger than `enough` is ruled out."""
         self._progress.note("Ruling out the other differences")
         return self._judge(0, [names], functools.partial(self._experimenter.rule_out, enough))[0]
 

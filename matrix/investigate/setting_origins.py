@@ -168,6 +168,7 @@ class SettingOrigins:
             is_in_spec = key in self._environment.flat_settings
             if not is_in_spec and (fix := self._image_fix(key.removeprefix("env."), value)):
                 return fix
+        # A deployment writes seccomp inside a security option, so "Set KEY to VALUE" does not fit.
         can_deploy = is_variable or (
             SETTINGS.has_trait(key, SettingTrait.CONTAINER) and key != "seccomp"
         )

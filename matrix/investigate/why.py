@@ -29,9 +29,10 @@ def _is_used_as_it_is(settings: WrittenSettings) -> bool:
 
 
 def _apply_changes(base: WrittenSettings, changes: WrittenSettings) -> WrittenSettings:
-    """Applies the changes.
+    """Returns the base settings with the changes applied.
 
-    In an environment that matrix did not build, versions become overlays.
+    In an environment that matrix did not build, a package version becomes an overlay: a package
+    that is imported in place of the installed version.
     """
     if not _is_used_as_it_is(base):
         return base | changes
@@ -86,6 +87,11 @@ def why_spec(
 def explain_why(
     spec: Spec, out: Path | None, progress: Progress, resume: bool, outputs: bool
 ) -> Explanation:
+    """Explains why the spec's second environment is slower than the first.
+
+    With `outputs`, differing model outputs are explained instead. Without `outputs`, they are
+    explained only if speed has no gap.
+    """
     fast, slow = (environment.name for environment in spec.environments)
     require_writable_results_folder(out)
     folder = out or choose_run_folder(RUN_NAME, resume)

@@ -36,6 +36,7 @@ def _samples_problem(run: "RunFolder") -> str | None:
         return f"cannot be read at line {run.unreadable_lines[0]}"
     if written and run.sample_count < written:
         return f"has {run.sample_count:,} of its {written:,} samples"
+    # An older manifest has no sample count, so a loss is described from other evidence.
     return run.uncounted_loss
 
 
@@ -114,6 +115,8 @@ def _incomplete_launch_rounds(run: "RunFolder") -> set[str]:
             for launch in (*run.launches.completed(workload, record.name, control), *paused):
                 block_counts = counts.setdefault(launch.turn, set())
                 if launch.start.free:
+                    # The launch is a program's. A lost frame adds a second value beside 0. The
+                    # first frame belongs to the start-up and has no frame time.
                     block_counts |= {0, max(1, launch.frames - 1) - len(launch.frame_times_ns)}
                 else:
                     block_counts.add(len(launch.blocks))

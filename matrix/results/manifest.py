@@ -87,9 +87,11 @@ class EnvironmentFingerprint(StoredModel):
     environment: str
     # In a merged run, the baseline has a fingerprint from each shard.
     shard: int | None = None
+    # What the worker observed, by dotted key, such as `python.version` or `cgroup.cpus`.
     facts: dict[str, str] = {}
     build_information: str = ""
-    # The read-back value of each setting whose effect `facts` does not show.
+    # The value of each setting as read from inside the worker, if `facts` does not show the
+    # setting's effect.
     witnesses: dict[str, str] = {}
     # The packages that the worker imported.
     loaded: list[str] = []
@@ -97,6 +99,7 @@ class EnvironmentFingerprint(StoredModel):
     # The model of each stream.
     models: list[str] = []
     inputs: list[str] = []
+    # The names of the dynamic input dimensions, if every inference uses the same shapes.
     untested_dimensions: list[str] = []
     # The generated inputs that have one value throughout.
     constant_inputs: list[str] = []

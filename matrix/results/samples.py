@@ -59,7 +59,8 @@ class WorkerStart(StoredModel):
     overlaps: bool = False
     # Set only for a launch of a program.
     free: ProgramRun | None = None
-    # Only in older runs, which paused a program between frames: too few frames to take turns.
+    # Only in older runs, in which every launch of a program was paused. The program had too few
+    # frames to take turns, so one time covers all its inferences.
     one_figure: bool = False
 
     @property
@@ -72,8 +73,9 @@ class StreamTimes(StoredModel):
 
     times_ns: list[NonNegativeInt] = Field(min_length=1)
     wall_ns: PositiveInt
-    # The untimed inferences: the warm-up, and those after the block that keep the load constant.
+    # The number of untimed warm-up inferences before the block.
     settled: int = 0
+    # The number of untimed inferences after the block, which keep the load constant.
     uncounted: int = 0
     # The time of the first warm-up inference.
     cold_ns: PositiveInt | None = None
@@ -120,6 +122,7 @@ class TimedBlock(StoredModel):
     # The resident memory and the peak memory, in bytes.
     resident: int | None = None
     peak: int | None = None
+    # The total time of each stage that the work has: preprocess, inference and postprocess.
     stages_ns: dict[str, int] | None = None
     throttled_ns: int | None = None
     page_faults: int | None = None
@@ -156,6 +159,7 @@ class LayerProfile(StoredModel):
 
     layers: list[LayerTiming]
     wall_ms: list[float]
+    # The layers ran on a GPU, where the profiler's wait for each layer adds to the layer's time.
     synchronous: bool = False
 
 
@@ -203,6 +207,7 @@ class SampleRecord(StoredModel):
     turn: str
     workload: str
     environment: str
+    # The sample is from the control: a second copy of the baseline, which shows the noise.
     control: bool = False
     start: WorkerStart | None = None
     block: TimedBlock | None = None

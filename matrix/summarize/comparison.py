@@ -91,14 +91,18 @@ def _inconclusive_advice(
 
 def _largest_gap(judgement: Judgement) -> float | None:
     is_bounded = judgement.launches >= INTERIM_ANALYSES[0] and judgement.largest_log_gap < 1
-    is_open = judgement.emulators or judgement.trimmed_heap_interval or not judgement.paired
-    return math.expm1(judgement.largest_log_gap) if is_bounded and not is_open else None
+    # The bound does not cover emulation, a second heap state or the drift between separate runs.
+    has_other_errors = (
+        judgement.emulators or judgement.trimmed_heap_interval or not judgement.paired
+    )
+    return math.expm1(judgement.largest_log_gap) if is_bounded and not has_other_errors else None
 
 
 def build_comparison(
     baseline: ResultSeries, candidate: ResultSeries, metric: str, thresholds: Thresholds
 ) -> Comparison:
     """Returns the verdict on two environments, with layers, outputs and differences."""
+    # In a merged run, each shard (one machine's part of the run) measured the baseline itself.
     if shard := candidate.run.environment(candidate.environment).shard:
         baseline = replace(baseline, shard=shard)
     judgement = judge_series(baseline, candidate, metric, thresholds)
@@ -110,12 +114,13 @@ def build_comparison(
     variation = check_variation(settings, fingerprints)
     has_gap = judgement.verdict in ("slower", "faster") and METRICS[metric].is_warm_time
     has_gap = has_gap and judgement.phase in (None, "steady")
-    is_open = judgement.verdict == "inconclusive" and not judgement.not_slower
+    needs_advice = judgement.verdict == "inconclusive" and not judgement.not_slower
     advice, to_settle = (
         _inconclusive_advice(judgement, metric, thresholds, baseline.run)
-        if is_open
+        if needs_advice
         else (None, None)
     )
+    # Paused launches of a program take turns every few frames, which narrows the interval.
     timed = (
         (baseline.paused_launches, candidate.paused_launches)
         if judgement.uses_paused_launches
@@ -139,6 +144,7 @@ def build_comparison(
         noise=max(control_interval.high, 1 / control_interval.low) - 1
         if control_interval
         else None,
+        # The control is a second copy of the baseline.
         twins_differ=judgement.control_differs,
         emulated=bool(judgement.emulators),
         to_settle=to_settle,

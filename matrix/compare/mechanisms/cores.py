@@ -25,8 +25,8 @@ def _spinning(gap: MechanismGap, shortage: float) -> Iterator[Mechanism]:
     nothing.
     """
     spin_share = gap.change(counter_reader(lambda usage: usage.idle_cpu_share))
-    is_counted = gap.is_cpu_time and spin_share.rose
-    if not is_counted:
+    is_from_counters = gap.is_cpu_time and spin_share.rose
+    if not is_from_counters:
         spin_share = gap.change(sampled_code.sample_share(sampled_code.vector_width_of, SPINNING))
     max_cost = 1 if gap.is_cpu_time else shortage
     idle_cores = gap.change(counter_reader(lambda usage: usage.spinning_cores or 0))
@@ -35,7 +35,7 @@ def _spinning(gap: MechanismGap, shortage: float) -> Iterator[Mechanism]:
     if (
         is_new
         and gap.same_model
-        and not is_counted
+        and not is_from_counters
         and (spin_share.rose or not sampled_code.is_sampled(gap))
     ):
         before, after = gap.baseline_and_candidate(idle_cores)
@@ -43,6 +43,7 @@ def _spinning(gap: MechanismGap, shortage: float) -> Iterator[Mechanism]:
             f"idle threads keep {before:.1f} cores busy in the baseline, and {after:.1f} in the "
             "candidate"
         )
+        # The first term is the share of the slow side's CPU time that the fast side does not need.
         cost = min(1 - gap.relative_cpu_time[0], max_cost)
         yield from gap.mechanism_if_large(
             "spinning", cost, idle_cores, "cores that idle threads keep busy", text

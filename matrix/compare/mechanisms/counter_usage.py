@@ -41,6 +41,7 @@ class CounterUsage:
     def per_inference(
         self, read: Callable[[BlockCounters], int | None], unit: float = 1
     ) -> float | None:
+        """Returns a counter per inference. The counters also cover the warm-up (`settled`)."""
         count = sum(
             inference_count(block) + sum(stream.settled for stream in block.lanes)
             for block in self.blocks
@@ -70,6 +71,7 @@ class CounterUsage:
 
     @property
     def waiting_share(self) -> float | None:
+        """The share of time in which a thread was ready to run but waited for a free core."""
         return self._share_of_active_time(self._counter_total(lambda counters: counters.waiting_ns))
 
     @property
@@ -84,6 +86,7 @@ class CounterUsage:
 
     @property
     def spinning_cores(self) -> float | None:
+        """The number of cores that other threads keep busy in a short rest after each block."""
         return _divide(
             self._counter_total(lambda counters: counters.rest_cpu_ns),
             self._counter_total(lambda counters: counters.rest_ns),

@@ -23,7 +23,7 @@ def _mechanism_gap(
     has_counters = all(any(launch.blocks[0].counters for launch in side) for side in sides)
     if not (comparison.verdict in ("slower", "faster") and comparison.ratio and metric.block_value):
         return None
-    # The counters cover only a program's frames, not its start-up.
+    # The counters cover only a program's frames (the iterations of its loop), not its start-up.
     if comparison.phase not in (None, "steady"):
         return None
     fast, slow = sides if is_slower else sides[::-1]

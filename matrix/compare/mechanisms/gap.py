@@ -77,7 +77,7 @@ class MechanismGap:
 
     @property
     def relative_cpu_time(self) -> tuple[float, float]:
-        """The CPU time of the fast side and of the slow side, where the slow side's time is 1."""
+        """The CPU times of the fast side and of the slow side, divided by the slow side's."""
         cores = self.cores
         is_known = cores.fast and cores.slow and not self.is_cpu_time
         return (cores.fast / cores.slow if is_known else 1) / self.ratio, 1

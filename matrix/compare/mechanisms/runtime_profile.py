@@ -26,11 +26,18 @@ def _copy_share(launch: RecordedLaunch) -> float | None:
 
 
 def find_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterator[Mechanism]:
-    """Yields the mechanisms. Layer times are wall times, so `explained_cost` is subtracted."""
+    """Yields the mechanisms that the runtime's layer profile shows.
+
+    `explained_cost` is the share of the slow side's time that another mechanism, such as
+    throttling, already explains. Layer times are wall times and include that cost, so the cost is
+    subtracted.
+    """
+    # The wall times of the fast side and of the slow side, relative to the slow side.
     work = 1 / gap.ratio, 1
     if shift := time_shifts.largest_shift(
         time_shifts.relative_times(gap, _kernel_shares, work), work
     ):
+        # The mechanism's text names one kernel for each side.
         figure = "share of the layers' time in the kernel that the text names for each"
         cost = shift.gained - shift.lost - explained_cost
         yield from gap.mechanism_if_large(

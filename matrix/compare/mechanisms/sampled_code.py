@@ -48,6 +48,7 @@ def library_of(file: str) -> str:
 
 
 def vector_width_of(hotspot: Hotspot) -> str:
+    """Returns the vector width, or another activity such as spinning or system calls."""
     return hotspot.doing
 
 
@@ -146,10 +147,11 @@ def _library_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterator[Me
 
 
 def find_mechanisms(gap: MechanismGap, in_kernel: float) -> Iterator[Mechanism]:
-    """Yields the mechanisms.
+    """Yields the mechanisms that the sampled code shows.
 
-    `in_kernel` is subtracted, because the profiler attributes a page fault to the instruction that
-    caused it.
+    `in_kernel` is the share of the slow side's time that is extra time in the operating system. The
+    part outside system calls is subtracted from each cost, because the profiler attributes a page
+    fault to the instruction that caused the page fault.
     """
     calls = gap.change(sample_share(vector_width_of, SYSTEM_CALL))
     explained_cost = max(0, in_kernel - gap.excess_cost(calls))

@@ -12,7 +12,10 @@ _CONCENTRATED = 0.75
 
 
 def _concentration(comparison: Comparison, gap: MechanismGap) -> float:
-    """Returns the share of the gap that layers hold beyond their share of the fast side's time."""
+    """Returns the share of the gap that layers hold beyond their share of the fast side's time.
+
+    A layer counts only if the confidence interval of its gap excludes zero.
+    """
     layers = [layer for layer in comparison.layers if layer.share is not None]
     times = [
         (layer.baseline_ms if gap.candidate_is_slow else layer.candidate_ms) or 0
@@ -33,10 +36,11 @@ def _largest_share(mechanism: Mechanism, gap: MechanismGap, comparison: Comparis
         return 0 if _concentration(comparison, gap) > _CONCENTRATED else 1
     if mechanism.kind not in _SLOWER_CODE:
         return 1
-    # Slower code costs CPU time. A side that is faster because it uses more cores has saved none.
+    # Slower code costs CPU time, so the limit is the CPU time that the fast side saves. A side that
+    # is faster because it uses more cores has saved none.
     limits = [1, (1 - gap.relative_cpu_time[0]) / gap.size]
-    # A program also runs code outside its models, and any workload may call a library between
-    # layers.
+    # A program (only a program has `parts`) also runs code outside its models, and any workload may
+    # call a library between layers.
     is_in_layers = mechanism.kind == "kernel" or (
         mechanism.kind == "vector_width" and not comparison.parts
     )

@@ -60,7 +60,10 @@ class InvestigationResult(StoredModel):
 
     @property
     def followed_speed(self) -> bool:
-        """Whether the investigation was about a gap in speed, which `extract` then prefers."""
+        """Whether the investigation was about a gap in speed.
+
+        If so, `matrix extract` chooses a gap in speed before a difference in outputs.
+        """
         return False
 
     def attachments(self, with_inputs: bool) -> list[Attachment]:
