@@ -157,8 +157,10 @@ def _gap_ms(entry: LayerOrPartGap) -> float:
 
 
 def _unmatched_share_text(comparison: Comparison) -> str:
-    # The two lists are the baseline's and the candidate's lists of layer times.
-    return f"{percent(comparison.unexplained_share)} of the gap is not in the layers on both lists"
+    return (
+        f"{percent(comparison.unexplained_share)} of the gap is outside the layers that both "
+        "sides list"
+    )
 
 
 def _totals(comparison: Comparison) -> tuple[float, float] | None:
@@ -192,7 +194,9 @@ def _remainder_rows(
         )
         return [] if is_empty else [_BreakdownRow(name, times, share)]
     name = (
-        "not in the layers on both lists" if totals is None and comparison.verdict is None else ""
+        "outside the layers that both sides list"
+        if totals is None and comparison.verdict is None
+        else ""
     )
     rows = [_BreakdownRow(name or "not in any layer's time", None, min(outside, share))]
     if share - outside >= _ROUNDING:

@@ -30,7 +30,8 @@ def method_sentences(summary: Summary, details: RunDetails) -> list[str]:
         # continue during a pause.
         if any(comparison.sharpened for comparison in summary.comparisons):
             lines.append(
-                "The program never waited, so further launches took turns every few frames. The "
+                "The program never waited for input or a timer, so further launches were paused "
+                "and took turns every few frames. The "
                 "intervals come from these launches, and the launches without pauses agree."
             )
     elif True in pairings:

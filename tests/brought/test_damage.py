@@ -63,7 +63,8 @@ def test_every_reader_has_a_sample(load, tmp_path):
     load("", PACKAGE_FILES)
     assert {detect_package_file_format(tmp_path / name) for name in PACKAGE_FILES} == set(FORMATS)
     assert all(
-        any(re.fullmatch(kind.name, name.lower()) for name in SCRIPTS) for kind in SCRIPT_FORMATS
+        any(re.fullmatch(kind.name_pattern, name.lower()) for name in SCRIPTS)
+        for kind in SCRIPT_FORMATS
     )
 
 

@@ -177,7 +177,7 @@ def test_tf32_is_named_and_a_dropped_option_fails(one_launch):
     )
     tf32, exact = summary.comparisons
     assert (tf32.outputs, exact.outputs) == ("differ", "match")
-    assert "TF32's rounding, which tf32 uses; options: {use_tf32: 0}" in tf32.agreement.detail
+    assert "TF32 rounding, which tf32 uses; options: {use_tf32: 0}" in tf32.agreement.detail
     assert "did not accept its options (use_tf23: 0)" in summary.environments[-1].error
 
 

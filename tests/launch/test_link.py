@@ -18,7 +18,7 @@ def test_replies_survive_noise_and_any_cutting_of_the_stream(sent, noise, size):
     stream = io.BytesIO()
     for message in sent:
         stream.write(noise)
-        channel.send(stream, message)
+        channel.send_message(stream, message)
     data = stream.getvalue()
     lines = supervisor_client.split_lines(
         data[start : start + size] for start in range(0, len(data), size)
@@ -31,7 +31,7 @@ def test_replies_survive_noise_and_any_cutting_of_the_stream(sent, noise, size):
 @given(messages)
 def test_the_runner_reads_what_we_send(sent):
     lines = io.BytesIO(b"".join(map(supervisor_client.encode_request, sent)))
-    assert [found for found in map(channel.parse, lines) if found is not None] == sent
+    assert [found for found in map(channel.parse_message, lines) if found is not None] == sent
 
 
 def test_an_endless_line_of_noise_is_not_kept():

@@ -37,8 +37,7 @@ def find_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterator[Mechan
     if shift := time_shifts.largest_shift(
         time_shifts.relative_times(gap, _kernel_shares, work), work
     ):
-        # The mechanism's text names one kernel for each side.
-        figure = "share of the layers' time in the kernel that the text names for each"
+        figure = "each side's share of the layers' time in its own kernel"
         cost = shift.gained - shift.lost - explained_cost
         yield from gap.mechanism_if_large(
             "kernel", cost, shift.shares, figure, describe_shift(gap, shift, "kernel {}")

@@ -111,7 +111,7 @@ def _vector_width_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterat
             shift.lost * _EXTRA_SLOWDOWN_FACTOR * _BITS[shift.source] / _BITS[shift.destination]
         )
         cost = min(shift.gained - explained_cost, max_cost) - shift.lost
-        figure = "share of CPU time at the width that the text names for each"
+        figure = "each side's share of CPU time at its own vector width"
         text = describe_shift(gap, shift, "{} code")
         yield from gap.mechanism_if_large("vector_width", cost, shift.shares, figure, text)
 
@@ -120,7 +120,7 @@ def _library_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterator[Me
     spent = time_shifts.relative_times(gap, _share_reader(hotspot_location), gap.relative_cpu_time)
     spent = {name: change for name, change in spent.items() if name not in (SPINNING, SYSTEM_CALL)}
     if shift := time_shifts.largest_shift(spent, gap.relative_cpu_time):
-        figure = "share of CPU time in the library that the text names for each"
+        figure = "each side's share of CPU time in its own library"
         text = f"another library does the work: {describe_shift(gap, shift)}"
         cost = shift.gained - shift.lost - explained_cost
         yield from gap.mechanism_if_large("library", cost, shift.shares, figure, text)
