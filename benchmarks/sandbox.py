@@ -100,6 +100,8 @@ def measure(kind: str, program: str, pairs: int) -> None:
             _make_project(folder / name, PROGRAMS[program])
             resident = _resident(folder / name, KINDS[kind], is_confined)
             sides.append(stack.enter_context(contextlib.closing(resident)))
+        # Like a pilot round, this shows the sandbox which files the program changes.
+        _one_pair(sides)
         for _ in range(pairs):
             _refill(folder / "open")
             old, new = _one_pair(sides)

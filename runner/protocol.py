@@ -128,6 +128,8 @@ class ProgramJob(TypedDict):
     prefers_folder: bool
     # The file that the program gets as its standard input.
     stdin: str | None
+    # The existing files that the first launch changed. With None, this launch records them.
+    changed_files: Sequence[str] | None
 
 
 class BrowserJob(TypedDict):
@@ -491,6 +493,8 @@ class FreeRunReply(TypedDict):
     digests: dict[str, str]
     # The frames after the start-up.
     blocks: list[BlockReply]
+    # The existing files that the program changed, if the job asked to record them.
+    changed_files: list[str]
     pid: int
 
 

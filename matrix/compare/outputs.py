@@ -213,7 +213,7 @@ def compare_outputs(
         if errors[worst] > loss:
             unit = "magnitude" if _are_floats(*pairs[worst]) else "values"
             detail = f"{_title(worst)} is off by {errors[worst]:.1%} of its {unit}"
-        detail += f", where precision.tolerance is {loss:.1%}"
+        detail += f", where precision.tolerance allows {loss:.1%} to differ"
         accept = _accepting_spec_line("precision.tolerance", max(errors[worst], lost_boxes))
     elif not loss and errors[worst] > tolerance:
         detail = f"{_title(worst)} {_describe_largest_error(*pairs[worst])}"

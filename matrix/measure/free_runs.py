@@ -264,7 +264,9 @@ class FreeRunScheduler:
             unused = sum(sum(launch.frame_times_ns[self._window - 1 :]) for launch in pilots)
             self._launch_round_seconds -= unused / 1e9
         is_last = self._options.clock() + self._launch_round_seconds * _TIME_MARGIN > self._limit
-        self._mark_launches(counts=self._window == frame_windows.WHOLE_RUN or is_last)
+        has_copies = any(recorder.work.included_file_copies for recorder in self._group.recorders)
+        is_usable = self._window == frame_windows.WHOLE_RUN and not has_copies
+        self._mark_launches(counts=is_usable or is_last)
 
     def _can_pause_next_round(self, count: int) -> bool:
         """Returns whether the next round may use pauses, which keeps all programs alive at once."""

@@ -100,8 +100,8 @@ def _acceptance(agreement: Agreement) -> list[ReportLine]:
     if agreement.error and agreement.error > 2 * (agreement.relative_error or agreement.error):
         lines.append(
             ReportLine(
-                "This tolerance limits the worst single value, so it is above the overall error. "
-                "Any other change of that size will also be accepted."
+                "This tolerance limits each value's error, relative to that value plus the "
+                "output's mean magnitude. Any other change of that size will also be accepted."
             )
         )
     return lines

@@ -31,8 +31,8 @@ def method_sentences(summary: Summary, details: RunDetails) -> list[str]:
         if any(comparison.sharpened for comparison in summary.comparisons):
             lines.append(
                 "The program never waited for input or a timer, so further launches were paused "
-                "and took turns every few frames. The "
-                "intervals come from these launches, and the launches without pauses agree."
+                "and took turns every few frames. The intervals come from these launches, and "
+                "the launches without pauses agree."
             )
     elif True in pairings:
         lines.append(
@@ -53,7 +53,7 @@ def method_sentences(summary: Summary, details: RunDetails) -> list[str]:
             f"together. A verdict of {worse} or {better} needs an interval that excludes 1 "
             "and a gap "
             f"beyond the tolerance of {summary.tolerance * 100:g}%. A verdict of same needs "
-            "the whole interval within the tolerance."
+            "the whole interval within the tolerance, also with occasional stalls counted."
         )
     if any(comparison.not_slower for comparison in summary.comparisons):
         lines.append(

@@ -120,7 +120,7 @@ def title(summary: Summary, name: str, measured: list[Measurement]) -> str:
         ],
         [launcher_title(environment.launcher) for environment in environments],
     ]
-    launch_count = words.counted(launches, "launch")
+    launch_count = words.counted(launches, "launch") + " each" * (len(measured) > 1)
     launch_count += f" in {summary.seconds:.0f} s" if summary.seconds else ""
     listed = (", ".join(dict.fromkeys(filter(None, values))) for values in lists)
     return " · ".join(filter(None, (name, *listed, launch_count)))

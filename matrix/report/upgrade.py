@@ -52,7 +52,7 @@ class _NewRelease:
 def _objection(upgrade: Upgrade, compared: list[Comparison], failed: set[str]) -> tuple[str, bool]:
     """Returns the objection, and whether it is still open."""
     if upgrade.candidate in failed:
-        return "failed to run", False
+        return "failed to build or run", False
     if any(comparison.outputs == "differ" for comparison in compared):
         return "changes the outputs", False
     if not upgrade.reference:

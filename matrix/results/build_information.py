@@ -46,6 +46,7 @@ def _parse_opencv(text: str) -> dict[str, str]:
 def parse_build_information(text: str) -> dict[str, str]:
     """Returns the entries as fingerprint facts, whose keys begin with `build.`."""
     if text.startswith("ORT Build Info"):
-        parts = re.findall(r"([^,:=]+)[:=]([^,]*)", text.partition(":")[2])
+        # Entries are separated by a comma and a space. A compiler flag may contain a bare comma.
+        parts = re.findall(r"([^,:=]+)[:=]((?:[^,]|,(?=\S))*)", text.partition(":")[2])
         return {f"build.{name.strip()}": " ".join(value.split()) for name, value in parts}
     return _parse_opencv(text)

@@ -113,6 +113,8 @@ class Work:
     ) -> None:
         self._target = target
         self.settings = target.settings
+        # The time of the last free run includes the sandbox's copying of files.
+        self.included_file_copies = False
         self._timeout = timeout
         self._supervisors = supervisors or SupervisorPool()
         self._client = self._supervisors.acquire(target)

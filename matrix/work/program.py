@@ -6,7 +6,7 @@ The program runs its own loop while the worker records the times. A frame is one
 from matrix.launch.connection import LaunchTarget, WorkerPaths
 from matrix.launch.job import frame_window
 from matrix.launch.supervisor_pool import SupervisorPool
-from matrix.protocol import FreeRunReply, ProgramJob
+from matrix.protocol import FreeRunReply, ProgramJob, WorkerJob
 from matrix.spec.settings import Settings
 from matrix.work.base import Work, WorkerFingerprint
 from matrix.workload.program_folder import files_needed
@@ -42,6 +42,7 @@ class ProgramWork(Work):
             "stdin": paths.path_of(target.work_files.scripts[program.stdin])
             if program.stdin
             else None,
+            "changed_files": (),
         }
 
     def __init__(
@@ -50,6 +51,16 @@ class ProgramWork(Work):
         super().__init__(target, timeout, supervisors)
         # The hash of each model that the program has opened, by the model's name.
         self._digests: dict[str, str] = {}
+        # None until the first launch has recorded the files. Real writes need no copies.
+        has_real_writes = self.settings.program and self.settings.program.allow_writes
+        self._changed_files: list[str] | None = [] if has_real_writes else None
+
+    def _jobs(self) -> list[WorkerJob]:
+        jobs = super()._jobs()
+        for job in jobs:
+            details: ProgramJob = job["details"]
+            details["changed_files"] = self._changed_files
+        return jobs
 
     def reload(self, variables: dict[str, str]) -> None:
         self.replace_used_container()
@@ -61,6 +72,9 @@ class ProgramWork(Work):
         for name, digest in reply["digests"].items():
             if self._digests.setdefault(name, digest) != digest:
                 raise self.failure(f"{name} changed during the run. Run again.")
+        self.included_file_copies = bool(reply["changed_files"])
+        if self._changed_files is None:
+            self._changed_files = reply["changed_files"]
         self._follow_gpu(reply)
         return reply
 

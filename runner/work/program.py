@@ -11,7 +11,7 @@ import threading
 from typing import Any, Callable
 
 from ..channel import RunnerError
-from ..program import hooks, idleness, script
+from ..program import changed_files, hooks, idleness, script
 from ..program.frames import MIN_FRAMES, FrameRecorder, FrameTotals
 from ..program.models import ModelRecorder, ProgramModel
 from ..program.working_folder import choose_working_folder
@@ -64,6 +64,11 @@ class ProgramRunner(WorkRunner):
         assert self._sandbox.folder
         os.chdir(self._sandbox.folder)
         self._sandbox.seal()
+        self._changed_files: list[str] = []
+        if self._program["changed_files"] is None:
+            self._changed_files = changed_files.record_changed_files()
+        else:
+            changed_files.copy_into_overlay(self._program["changed_files"])
 
     def _enter_sandbox(self, request: PrepareRequest) -> Sandbox:
         return enter_sandbox(request, choose_working_folder(self._program), persistent_folders=[])
@@ -169,6 +174,7 @@ class ProgramRunner(WorkRunner):
             "gpu": self.gpu,
             "digests": {name: model.digest for name, model in models.by_name.items()},
             "blocks": blocks,
+            "changed_files": list(self._changed_files),
             "pid": os.getpid(),
         }
 

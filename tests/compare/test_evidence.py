@@ -52,9 +52,9 @@ def test_real_build_information_is_parsed():
 
 def test_compiler_flags_stay_one_value():
     found = parse_build_information(
-        "ORT Build Info: build type=Release, cmake cxx flags: -O3  -DLEVEL=2"
+        "ORT Build Info: build type=Release, cmake cxx flags: -O3  -Wp,-DLEVEL=2"
     )
-    assert found == {"build.build type": "Release", "build.cmake cxx flags": "-O3 -DLEVEL=2"}
+    assert found == {"build.build type": "Release", "build.cmake cxx flags": "-O3 -Wp,-DLEVEL=2"}
 
 
 def test_the_specs_own_differences_come_first_then_the_likely():

@@ -94,6 +94,7 @@ class SimulatedProgram(SimulatedLink):
             "lead": "m",
             "gpu": None,
             "digests": {},
+            "changed_files": [],
             "blocked_ms": None if shape.waits is None else shape.waits * sum(times[1:]) / 1e6,
             "blocks": [{"lanes": [lane], "models_ns": {}, "model_calls": {}}],
         }

@@ -31,7 +31,7 @@ def crossed(ratios, key="threads"):
         ({"1.10": {}, "1.11": {}, "1.9.1": {}}, "Move to 1.11. This release is no slower, and its outputs match."),
         ({"1.10": {}, "1.11": WRONG | FAST, "1.12": SLOW}, "Move to 1.10. This release is no slower, and its outputs match. 1.12 is 1.50× slower. 1.11 changes the outputs."),
         ({"1.10": FAST, "1.11": {}}, "Move to 1.11. This release is no slower, and its outputs match. 1.10 is safe too, and is 2.00× faster."),
-        ({"1.8": {}, "1.10": SLOW, "1.11": {"error": "no."}}, "Stay on 1.9. 1.11 failed to run. 1.10 is 1.50× slower."),
+        ({"1.8": {}, "1.10": SLOW, "1.11": {"error": "no."}}, "Stay on 1.9. 1.11 failed to build or run. 1.10 is 1.50× slower."),
         ({"1.10": UNCLEAR, "1.11": UNCHECKED}, "Stay on 1.9 for now. 1.11 has unchecked outputs. 1.10 is inconclusive."),
         ({"1.8": FAST}, ""),
     ],

@@ -176,3 +176,19 @@ def test_every_run_of_a_command_starts_from_the_same_files(matrix, launches, els
     summary, _ = launches(kind, f"command: {work}", count=2)
     assert [(own.samples, own.mean_ms) for own in summary.measurements] == [(6, 7), (6, 7)]
     assert snapshot(matrix.folder, *elsewhere) == before
+
+
+@pytest.mark.parametrize("kind", ["namespaces", "user namespace"])
+def test_later_launches_copy_the_changed_files_before_the_program_starts(matrix, launches, kind):
+    """Copying a file into the overlay gives it a new change time."""
+    matrix.write("untouched", "")
+    write_batch(matrix)
+    written = (matrix.folder / "inputs/7").stat().st_ctime_ns
+    names = '("inputs/7", "results.csv", "untouched")'
+    check = f"import os\nprint('copied', *(os.stat(n).st_ctime_ns > {written} for n in {names}))\n"
+    matrix.write("app.py", check + OPEN + BATCH)
+    before = snapshot(matrix.folder)
+    _, log = launches(kind, "program: python app.py", count=2)
+    copied = [line for line in log.splitlines() if line.startswith("copied")]
+    assert copied == ["copied False False False", "copied True True False"]
+    assert before.items() <= snapshot(matrix.folder).items()
