@@ -179,7 +179,9 @@ def test_every_run_of_a_command_starts_from_the_same_files(matrix, launches, els
 
 
 @pytest.mark.parametrize("kind", ["namespaces", "user namespace"])
-def test_later_launches_copy_the_changed_files_before_the_program_starts(matrix, launches, kind):
+def test_later_launches_copy_the_changed_files_before_the_program_starts(
+    matrix, launches, elsewhere, kind
+):
     """Copying a file into the overlay gives it a new change time."""
     matrix.write("untouched", "")
     write_batch(matrix)
