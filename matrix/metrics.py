@@ -138,6 +138,8 @@ class Metric:
     is_warm_time: bool = False
     # The value is measured while a worker starts, so start-up counts against the time budget.
     is_startup_metric: bool = False
+    # False means that more timed blocks do not improve the value, so a launch runs only the minimum
+    # number of rounds.
     needs_blocks: bool = True
     needs_energy_pass: bool = False
     # The minimum duration of a block, which a coarse counter needs, and the minimum number of

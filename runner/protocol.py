@@ -27,6 +27,7 @@ class WorkerSettings(TypedDict):
     options: dict[str, str]
     run_options: dict[str, str]
     affinity: Sequence[int]
+    # Speculative Store Bypass Disable, a CPU security mitigation.
     ssbd: bool | None
 
 
@@ -166,6 +167,7 @@ class WorkerJob(WorkerSettings):
     gpu_number: int
     tensorrt_cache: bool
     precision: str | None
+    # The path of the user's Python file that runs before the work is loaded.
     setup: str | None
     stages: StagesJob | None
     sandbox: SandboxJob | None
@@ -204,7 +206,10 @@ class BlockSize(TypedDict):
 
 
 class FrameWindow(TypedDict):
-    """The limits at which a program is stopped, unless the program ends sooner."""
+    """The limits at which a program is stopped, unless the program ends sooner.
+
+    A frame is one iteration of the program's loop.
+    """
 
     frames: int
     # `seconds` counts from the program's start, and `steady_seconds` from the end of its start-up.
@@ -511,7 +516,10 @@ class _DescriptionReply(TypedDict):
 
 
 class DescriptionReply(_DescriptionReply, total=False):
-    """A worker's fingerprint, outputs and read-back values."""
+    """A worker's fingerprint, outputs and read-back values.
+
+    A read-back value is a setting's value as read from inside the worker.
+    """
 
     build_information: str
     # Sentences that the report must show.
@@ -537,7 +545,10 @@ class LayerTimesReply(TypedDict):
     provider: str
     # The layer's mean time in each block.
     ms: list[float]
+    # The names of the graph's nodes that the layer computes.
     covers: Sequence[str]
+    # For a model that is not ONNX, the operators that an export may turn the layer into. `covers`
+    # then holds guesses at the name of the exported node.
     stands_for: Sequence[str]
     kernel: str
 

@@ -60,8 +60,8 @@ def summarize_operators(
     fused = Counter(
         (_fusion_name([graph.nodes[node][1] for node in sorted(layer_nodes)]), layer.op)
         for layer, layer_nodes in zip(layers, covered, strict=True)
-        # With `stands_for`, the model has another format than the graph, and an export, not a
-        # fusion, explains the several nodes.
+        # A layer with `stands_for` belongs to a model that was exported to ONNX only to get a
+        # graph. The export split that layer into several nodes, so the runtime fused nothing.
         if len(layer_nodes) > 1 and not layer.stands_for
     )
     return Operators(

@@ -33,7 +33,8 @@ def judge_both_heap_states(
 ) -> Judgement:
     """Returns the judgement, made inconclusive if the trimmed heap gives another verdict.
 
-    `sides` are the launches of the baseline, the candidate and the control.
+    `sides` are the launches of the baseline, the candidate and the control. The control is a second
+    copy of the baseline, which shows the noise.
     """
     trimmed = (
         judge_launches(metric, thresholds, *map(_trimmed_heap_launches, sides))
@@ -53,6 +54,8 @@ def judge_both_heap_states(
     is_exempt = has_allocator_settings or untrimmed.by_totals or untrimmed.verdict == "inconclusive"
     if is_exempt or thresholds.point_verdict(trimmed.interval) == untrimmed.verdict:
         return both
+    # The heap's state decides if the trimmed interval excludes the untrimmed verdict. Otherwise the
+    # disagreement may be only noise.
     decides = _rules_out(untrimmed.verdict, trimmed.interval, thresholds)
     return replace(both, verdict="inconclusive", heap_decides=decides)
 

@@ -93,7 +93,8 @@ class ModelGraph:
             for layer in layers
         ]
         owners = {node: position for position, nodes in enumerate(covered) for node in nodes}
-        # OpenCV adds an Identity layer named after an output. Such a layer covers no earlier node.
+        # A layer that resolves to one of these nodes claims no earlier nodes below. OpenCV needs
+        # this rule: it adds an Identity layer named after an output that another layer computes.
         fully_matched = {
             node
             for layer, nodes in zip(layers, covered, strict=True)

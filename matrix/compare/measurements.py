@@ -18,6 +18,11 @@ SPIKE_FACTOR = 2
 def _stream_figures(
     launches: list[RecordedLaunch], blocks: list[TimedBlock], models: list[str]
 ) -> list[LaneFigures]:
+    """Returns the figures of each stream, which stored data calls a lane.
+
+    A stream is one loop of inferences among several that run at once. `launch.alone` holds the
+    blocks in which only one stream ran, and `block.alone` is the index of that stream.
+    """
     alone: dict[str, list[TimedBlock]] = {}
     for block in (block for launch in launches for block in launch.alone):
         alone.setdefault(models[block.alone or 0], []).append(block)

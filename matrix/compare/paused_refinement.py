@@ -24,6 +24,7 @@ def _blocked_share(launches: tuple[RecordedLaunch, ...]) -> float | None:
     for launch in launches:
         free, counters = launch.start.free, [block.counters for block in launch.blocks]
         is_throttled = any(counter and counter.throttled_periods for counter in counters)
+        # `overlaps` marks a program that runs inferences on several threads.
         if not free or free.blocked_ms is None or launch.start.overlaps or is_throttled:
             return None
         shares.append(free.blocked_ms / launch.steady_ms)
@@ -84,6 +85,8 @@ def refine_with_paused_launches(
     if not (is_same_work and can_be_paused(pairs, thresholds) and free_runs_agree(free, paused)):
         return replace(free, launches=count, needs_free_runs=True)
     if (
+        # An obstacle is a reason why the program gets no verdict. If the paused launches show an
+        # obstacle, their judgement is used even though its interval is not narrower.
         not (is_narrower or paused.program_obstacle)
         or paused.launches < program_verdict.FIRST_ANALYSIS_LAUNCHES
     ):

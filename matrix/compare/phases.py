@@ -18,6 +18,7 @@ _DOMINANT_SHARE = 0.8
 _STALL_SHARE, _STALL_SIZE = 0.25, 3
 # A late or an early gap leaves at least this share of the frames unaffected.
 _MIN_UNAFFECTED_SHARE = 0.3
+# Frames count as unaffected if their mean gap is at most this share of the mean gap of all frames.
 _MAX_UNAFFECTED_GAP_SHARE = 0.15
 
 
@@ -70,6 +71,7 @@ def _stall_pattern(extra_ms: Any) -> GapPattern | None:
     )
     return GapPattern(
         kind="stalls",
+        # Index 0 is frame 2, because frame 1 belongs to the start-up.
         frame=int(stalled[0]) + 2,
         every=typical_spacing if is_regular else None,
         stall_ms=float(extra_ms[stalled].mean()),
@@ -87,6 +89,7 @@ def _stretch_pattern(extra_ms: Any) -> GapPattern | None:
         share_before >= _MIN_UNAFFECTED_SHARE
         and total[bend_index] <= _MAX_UNAFFECTED_GAP_SHARE * share_before
     ):
+        # Index 0 is frame 2, and a late gap begins with the frame after the bend.
         return GapPattern(kind="late", frame=bend_index + 3)
     if 1 - share_before >= _MIN_UNAFFECTED_SHARE and 1 - total[
         bend_index
@@ -115,6 +118,7 @@ def gap_pattern(judgement: Judgement, pairs: LaunchPairs) -> GapPattern | None:
     typical = np.median(gaps_ms, axis=0)
     if (gaps_ms.sum(axis=1) <= 0).any():
         return None
+    # The `whole` phase exists only if the program ran to its end.
     if "whole" in judgement.phases and typical[-1] >= _DOMINANT_SHARE * gaps_ms.sum(axis=1).mean():
         return GapPattern(kind="end", stall_ms=float(typical[-1]))
     # `overlaps` marks a program that runs inferences on several threads. Threads begin their frames

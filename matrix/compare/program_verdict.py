@@ -228,8 +228,10 @@ def judge_program(
     """Returns the verdict on a program.
 
     `pilots` are the longer launches that set the length of the others. If `phase` is given, only
-    that phase decides. If `pairs` are paused launches, `noise` is the noise of the free launches.
+    that phase decides. `pairs` may also be paused launches, in which the programs took turns every
+    few frames. `noise` is then the noise of the launches that ran without pauses.
     """
+    # Start-up and the whole run are elapsed times, so only a metric of elapsed time judges them.
     phase_names: tuple[ProgramPhase, ...] = (
         ("startup", "steady", "whole") if metric.is_warm_time else ("steady",)
     )

@@ -75,8 +75,8 @@ def _fit_other_gaps(comparison: Comparison, baseline: Measurement, candidate: Me
     for gap in comparison.other_gaps:
         field = _FIELD_BY_METRIC.get(gap.metric)
         gap.baseline = (field and getattr(baseline, field)) or gap.baseline
-        # The growth ratio uses values that were clamped to a minimum, so the baseline times that
-        # ratio is not the candidate's growth.
+        # The ratio of memory growth uses values that were clamped to a minimum, so multiplying the
+        # baseline by that ratio does not give the candidate's growth.
         if gap.baseline and gap.metric != "growth":
             gap.candidate = gap.baseline * gap.ratio
             if field:

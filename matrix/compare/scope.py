@@ -26,7 +26,8 @@ def _free_run_scope(launches: list[RecordedLaunch], pilots: list[RecordedLaunch]
 
 def _paused_run_scope(launches: list[RecordedLaunch]) -> str:
     """Describes a stored run in which the program was paused between frames."""
-    # The program had too few frames to take turns, so one time covers all its inferences.
+    # The environments normally took turns every few frames. This program had too few frames for
+    # that, so one time covers all its inferences.
     if launches[0].start.one_figure:
         return "from the program's first inference to its last, in a fresh process"
     # `settled` is the number of untimed warm-up frames of a block.

@@ -26,6 +26,8 @@ class ResultSeries:
     run: RunFolder
     workload: str
     environment: str
+    # A run can be split into shards, which are measured separately and then merged. Every shard
+    # measures the baseline, so this number selects one of the baseline's fingerprints.
     shard: int | None = None
 
     @property
@@ -43,6 +45,7 @@ class ResultSeries:
 
     @property
     def pilot_launches(self) -> list[RecordedLaunch]:
+        """The first, longer launches of a program, which set the length of the later launches."""
         return self.run.launches.pilots(self.workload, self.environment)
 
     @property

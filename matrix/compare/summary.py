@@ -1,4 +1,8 @@
-"""Defines the summary that `--json` prints and that summary.json holds."""
+"""Defines the summary that `--json` prints and that summary.json holds.
+
+A block is a few timed inferences in a row. A probe is an extra measurement, such as the layer
+profile. A read-back value is a setting's value as read from inside the measured process.
+"""
 
 from typing import ClassVar, Literal
 

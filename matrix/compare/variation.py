@@ -32,6 +32,7 @@ def _changed_keys(old: EnvironmentFingerprint, new: EnvironmentFingerprint) -> s
         if not fingerprint_keys.is_incidental(key)
         if not (loaded and key.startswith("packages.")) or key in loaded
     }
+    # `witnesses` holds the read-back values: the settings as read from inside the worker.
     keys = old.witnesses.keys() | new.witnesses.keys()
     return facts | {key for key in keys if old.witnesses.get(key) != new.witnesses.get(key)}
 
@@ -51,7 +52,8 @@ def _read_back_differs(
         # libraries the worker cannot see.
         if "installation" not in read_back:
             return bool(changed) or None
-        # Only the key of a single package has a read-back value, and a key with a colon has none.
+        # Only the key of a single package has a read-back value. A key with a colon, such as
+        # `packages.conda:mkl`, does not name a Python package and has none.
         if not key.startswith(("packages.", "overlay.")) or ":" in key:
             return bool(changed)
     facts = SETTINGS.readback_key_of(key) or SETTINGS.info(setting).affected_facts

@@ -2,6 +2,10 @@
 
 A free launch runs a program without pauses. A paused launch takes turns with the other environments
 every few frames.
+
+A launch is one run of a fresh worker process, and a launch round is one launch in every
+environment. A launch round consists of rounds. In a round, every environment times one block, which
+is a few inferences in a row.
 """
 
 import math
@@ -80,9 +84,10 @@ class Judgement:
     by_totals: bool = False
     totals: ConfidenceInterval | None = None
     control_interval: ConfidenceInterval | None = None
-    # The interval with heap trimming, if such blocks were timed.
+    # The interval from blocks in which free heap pages were given back to the kernel before each
+    # inference (heap trimming), if such blocks were timed.
     trimmed_heap_interval: ConfidenceInterval | None = None
-    # The two heap states clearly give different verdicts, so more launches cannot help.
+    # The verdicts with and without heap trimming clearly differ, so more launches cannot help.
     heap_decides: bool = False
     # Whether a slowdown beyond the tolerance is ruled out. None if that is undecided.
     not_slower: bool | None = None

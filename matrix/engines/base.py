@@ -167,7 +167,10 @@ class Engine:
         return None
 
     def setting_to_disable_tf32(self, facts: dict[str, str]) -> str | None:
-        """Returns the setting that turns TF32 off, if the fingerprint shows that TF32 may be on."""
+        """Returns the setting that turns TF32 off, if `facts` show that TF32 may be on.
+
+        `facts` are the values that the worker observed in its environment, by dotted key.
+        """
         return None
 
     def repro_script_lines(self, settings: EngineSettings) -> list[str] | None:

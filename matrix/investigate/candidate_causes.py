@@ -40,6 +40,8 @@ class CandidateCause:
     readback_key: str | None = None
     needs_build: bool = False
     needs_container: bool = False
+    # The candidate stands for all the settings that say where the software is installed, such as
+    # the image or the host. These settings can only change together.
     is_installation: bool = False
     # A program may fail to run in its container without this setting, so the setting is applied
     # before the container's other settings.

@@ -32,9 +32,10 @@ class Experiments(Protocol):
         """
 
     def rule_out(self, names: CandidateNames, enough: float) -> Judgement | None:
-        """Like `measure_added`, for a set that should have no effect. A gap here names no cause.
+        """Like `measure_added`, for a set that should have no effect.
 
-        Measuring may stop once the log ratio is known to be within `enough`.
+        A gap in this experiment is not enough to report the set as a cause. Measuring may stop once
+        the log ratio is known to be within `enough`.
         """
 
     def measure_removed(self, sets: list[CandidateNames]) -> list[Judgement | None]:
@@ -134,7 +135,8 @@ class CauseFinder:
     def _try_suspects(self) -> Judgement | None:
         """Tests the suspects and returns the remaining gap.
 
-        The search finds causes that act jointly.
+        Several suspects are screened first, to choose the sets that are worth confirming. The full
+        search, which follows if a gap remains, finds causes that act only together.
         """
         self._unconfirmed = [frozenset(self._suspects)]
         if len(self._suspects) > 1:

@@ -151,8 +151,8 @@ class CauseSearch:
             if missing < max(self._gap.threshold, step.size / 3):
                 break
             steps = list(self._steps(names, _Step(0, before, missing)))
-            # Independent causes also appear here. They count as partners only if no new step is
-            # found.
+            # These steps can include causes that are already known and act alone. A known cause
+            # counts as a partner only if every step consists of known causes.
             new = [
                 s for s in steps if not known_causes.issuperset(self._candidates[s.start : s.end])
             ] or steps

@@ -321,8 +321,8 @@ class Experimenter:
         pairs = pair_launches(
             *(experiment.series[side.name].launches for side in (baseline, candidate))
         )
-        # Only a program's launch has `free`. Its `window` is the frame count at which a launch
-        # stops.
+        # `start.free` describes how a program ran, and is None for other work. Its `window` is the
+        # frame count at which a launch stops.
         if judgement and judgement.phase and (free := pairs[0][0].start.free):
             self._follow_phase(judgement.phase, pairs, free.window)
         return dataclasses.replace(experiment, by_totals=self._by_totals)

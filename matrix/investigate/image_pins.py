@@ -147,7 +147,8 @@ class _PinTracer:
         pin = strictest(pins)
         if earlier and pin.is_met_by(earlier) and not _UPGRADE_OPTIONS.intersection(words):
             return earlier
-        # A strictness of 2 is an exact release or a URL.
+        # A strictness of 2 is an exact release or a URL. If the pin is not certain to decide the
+        # version, the result names only the file and no line.
         is_decided = is_certain or (pin.strictness == 2 and not command.is_conditional)
         return pin if is_decided else PackagePin(SourceLocation(pin.location.file), pin.requirement)
 

@@ -124,8 +124,9 @@ def make_jobs(
 ) -> list[WorkerJob]:
     """Returns the job of each replica.
 
-    `details` is the part that only this `kind` of work has. `layout` is a random seed that chooses
-    where the worker's allocations start within their memory pages.
+    `details` is the part that only this `kind` of work has. `shared_core` is the one CPU core that
+    the workers of all environments use in this launch, or None for no pinning. `layout` is a random
+    seed that chooses where the worker's allocations start within their memory pages.
     """
     settings, scripts = target.settings, target.work_files.scripts
     worker_settings = settings.model_dump(include=set(SETTINGS.having(SettingTrait.WORKER)))

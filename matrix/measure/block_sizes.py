@@ -112,8 +112,9 @@ def block_size(
 def equal_inference_counts(sizes: list[tuple[BlockSize, WorkerStart]]) -> tuple[int, int]:
     """Returns the numbers of warm-up and timed inferences that fill every worker's block.
 
-    This is for work whose inferences differ from each other. `cycle_ms`, the time of one pass over
-    the inputs, is taken as the time of one inference.
+    This is for work whose inferences differ from each other, such as a model whose input shapes are
+    drawn from a range. `cycle_ms`, the time of one pass over the inputs, serves as the estimate for
+    one inference.
     """
 
     def count(seconds: float, start: WorkerStart) -> int:

@@ -39,8 +39,9 @@ class DurationForecast:
     def announce(self, launch: LaunchCost, groups: float) -> None:
         """Prints the forecast. A later call prints again only if the forecast was far off.
 
-        `groups` is the number of groups of this size that the run measures one after another. The
-        number is fractional if the groups differ in size.
+        A group is the environments that are measured together, and `launch` is the cost of one
+        launch of the current group. `groups` is the size of the whole run, counted in such groups.
+        The number is fractional if the groups differ in size.
         """
         launches = INTERIM_ANALYSES[0] * groups
         total = launches * (launch.starting + launch.rounds + launch.layers + launch.other)

@@ -95,7 +95,10 @@ def window_after_pilot(
 
 
 def window_for_experiments(pairs: LaunchPairs) -> int:
-    """Returns the shortest window that shows the full gap, as every longer window also does."""
+    """Returns the shortest window that shows the full gap, as every longer window also does.
+
+    The experiments that search for the cause of the gap use this window.
+    """
     baseline = pairs[0][0]
     # `start.free` is the record that only a program's launch has.
     assert baseline.start.free

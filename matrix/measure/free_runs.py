@@ -1,5 +1,6 @@
-"""Times programs. Each launch runs freely: alone, and without pauses.
+"""Times programs. A launch normally runs freely: alone, and without pauses.
 
+Later launches may be paused and take turns, to narrow the confidence interval.
 The environments reverse their order in every launch round. docs/programs.md gives the reasons.
 """
 
@@ -143,7 +144,7 @@ class FreeRunScheduler:
         fits = self._probe_seconds + seconds <= self._budget * _PROBE_SHARE
         return fits and self._options.clock() + seconds <= self._limit
 
-    def _run_probes(self, recorder: WorkerRecorder, samples: bool) -> None:
+    def _run_probes(self, recorder: WorkerRecorder, may_sample: bool) -> None:
         """Runs the probes while the worker still has the program's models and inputs."""
         seconds = expected_layer_pass_seconds(recorder.start, 0, True) + loading_seconds(
             recorder.start
@@ -151,9 +152,9 @@ class FreeRunScheduler:
         if not self._can_afford_probes(seconds * len(self._group.recorders)):
             return
         began = self._options.clock()
-        can_watch = samples and not recorder.launch.has_ended
+        can_sample = may_sample and not recorder.launch.has_ended
         for probe in self._group.probes:
-            if can_watch or not probe.needs_running_work:
+            if can_sample or not probe.needs_running_work:
                 probe.record_after_free_run(recorder)
         self._probe_seconds += self._options.clock() - began
 
@@ -186,7 +187,7 @@ class FreeRunScheduler:
         recorder.record_description()
         # With `keeps_calls`, the worker has copied the first model calls, which the probes need.
         if window["keeps_calls"] and (self._window or recorder.launch.has_ended):
-            self._run_probes(recorder, samples=len(self._group.recorders) > 1)
+            self._run_probes(recorder, may_sample=len(self._group.recorders) > 1)
         recorder.work.stop()
 
     def _run_launch_round(
@@ -264,6 +265,7 @@ class FreeRunScheduler:
             unused = sum(sum(launch.frame_times_ns[self._window - 1 :]) for launch in pilots)
             self._launch_round_seconds -= unused / 1e9
         is_last = self._options.clock() + self._launch_round_seconds * _TIME_MARGIN > self._limit
+        # A pilot whose time includes the sandbox's copying of files is not a fair timed launch.
         has_copies = any(recorder.work.included_file_copies for recorder in self._group.recorders)
         is_usable = self._window == frame_windows.WHOLE_RUN and not has_copies
         self._mark_launches(counts=is_usable or is_last)

@@ -124,7 +124,10 @@ class InterleavedGroup(EnvironmentGroup):
             self._forecast.announce(usual, groups)
 
     def _needs_control(self) -> bool:
-        """Returns whether the control is still useful after the first launch."""
+        """Returns whether the control is still useful after the first launch.
+
+        The control is a second copy of the baseline, which shows the noise.
+        """
         # The control has checked that the outputs repeat. A --not-slower pass needs no more from
         # the control.
         if self.run.manifest.not_slower and not self.slowdown_is_likely():
@@ -269,7 +272,7 @@ class InterleavedGroup(EnvironmentGroup):
         if self.run.manifest.not_slower and self.launches_begun <= INTERIM_ANALYSES[0]:
             # --not-slower can pass at the first interim analysis, with fewer launches than a
             # verdict of same needs. Longer blocks give as many chances to see a stall, which is a
-            # rare and very slow inference.
+            # rare and very slow inference. `least` is the minimum number of inferences in a block.
             size["least"] += MIN_LAUNCHES_FOR_SAME // INTERIM_ANALYSES[0] - 1
         return size
 
@@ -358,12 +361,14 @@ class InterleavedGroup(EnvironmentGroup):
 
     def time_round(self, store: StoreBlock, trims_heap: bool = False) -> None:
         def size_of(recorder: WorkerRecorder) -> BlockSize:
+            # `returning` makes the worker give free heap pages back to the kernel.
             return {**self.block_size(recorder), "returning": trims_heap}
 
         def time_block(recorder: WorkerRecorder) -> None:
             size = size_of(recorder)
             store(recorder, size, recorder.work.time_block(size))
 
+        # `in_step` work has inferences that differ, so all environments must run the same ones.
         if any(recorder.start.in_step for recorder in self._recorders):
             self._time_equal_counts_round(
                 {recorder: size_of(recorder) for recorder in self._recorders}, store

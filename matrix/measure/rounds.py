@@ -1,6 +1,8 @@
 """Computes how many rounds a launch needs, from the gap and the noise so far.
 
 docs/method.md gives the reasons.
+
+In a round, every environment times one block, which is a few inferences in a row.
 """
 
 import math

@@ -39,6 +39,8 @@ class Scheduler:
         self._progress = progress
         self._metric = METRICS[run.manifest.metric]
         self._rng = random.Random(options.seed)
+        # `_deadline` ends the measuring budget, on the budget's clock. `_limit` ends the optional
+        # limit on all elapsed time.
         self._deadline = self._limit = 0.0
         self._waiting_count = 0
         self._has_measured = False
@@ -92,7 +94,8 @@ class Scheduler:
     def _is_done(self, workload: str, target: LaunchTarget, baseline: LaunchTarget | None) -> bool:
         """Returns whether the stopping rule allows the target to stop."""
         count = self._launch_count(workload, target, baseline)
-        # In a paused launch, programs take turns every few frames. Such launches add to the total.
+        # In a paused launch, programs take turns every few frames (iterations of their loops). Such
+        # launches add to the total.
         paused = len(self._series(workload, target.name).paused_launches)
         if count + paused >= self._options.max_launches:
             return True

@@ -112,6 +112,7 @@ class LayerProbe(Probe):
         self._failed: set[WorkerRecorder] = set()
 
     def is_due(self, group: ProbedGroup) -> bool:
+        # If only one environment is left, its layers have nothing to be compared with.
         if not group.explains_gaps or group.has_one_survivor:
             return False
         number, gaps = group.launch_number, group.estimated_gaps()
@@ -142,7 +143,10 @@ class LayerProbe(Probe):
         group.each(self._collect)
 
     def record_after_free_run(self, recorder: WorkerRecorder) -> None:
-        """Times the layers of one environment alone, in a group that has a program."""
+        """Times the layers of one environment alone, in a group that has a program.
+
+        A free run is a launch in which the program ran without pauses.
+        """
         self._start(recorder)
         for _ in range(LAYER_ROUNDS):
             self._time(recorder, warm_up=True)

@@ -26,6 +26,7 @@ from matrix.spec.flat_settings import display_value
 Model = TypeVar("Model", bound=BaseModel)
 _GROUPS = ("models", "environments")
 _NAME_FIELDS = {"name", "environment", "baseline", "candidate"}
+# `witnesses` holds the settings as read from inside the worker.
 _SETTINGS_FIELDS = {"settings", "facts", "witnesses"}
 # These fields never quote a variable or an argument. Other fields are masked as free text.
 _PUBLIC_FIELDS = {
@@ -183,7 +184,7 @@ class ValueMasker:
         return masked
 
     def _mask_log_path(self, path: str) -> str:
-        """Hides an environment's folder in a path, because the folder has the name and its hash."""
+        """Hides an environment's folder in a path, because the folder is named after it."""
         for name, masked in self._names.items():
             path = path if name == masked else path.replace(safe_file_name(name), "*")
         return path

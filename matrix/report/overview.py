@@ -75,7 +75,8 @@ def with_consistent_figures(summary: Summary) -> Summary:
         (measurement.workload, measurement.environment): measurement
         for measurement in summary.measurements
     }
-    # A candidate's percentiles get the same correction for drift as the candidate's time.
+    # The machine's speed drifts during a run. The candidate's time comes from a paired ratio, which
+    # cancels the drift, so the candidate's percentiles are rescaled to match that time.
     scales = {}
     for comparison in summary.comparisons if summary.metric == "latency" else ():
         if comparison.paired and comparison.baseline_value and comparison.candidate_value:

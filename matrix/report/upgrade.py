@@ -55,6 +55,7 @@ def _objection(upgrade: Upgrade, compared: list[Comparison], failed: set[str]) -
         return "failed to build or run", False
     if any(comparison.outputs == "differ" for comparison in compared):
         return "changes the outputs", False
+    # The reference is the environment with the old versions and otherwise the same settings.
     if not upgrade.reference:
         return (
             "was not tested alone, since it also changes "
@@ -69,6 +70,8 @@ def _objection(upgrade: Upgrade, compared: list[Comparison], failed: set[str]) -
         return "was not compared", True
     if not all(
         (verdicts.is_same_or_not_slower(comparison) or comparison.verdict == "faster")
+        # A verdict is not trusted if no setting really differed, or if the layer times contradict
+        # it.
         and not (comparison.nothing_varied or comparison.contradicting_layers_ratio)
         for comparison in compared
     ):
@@ -105,6 +108,7 @@ def _releases(summary: Summary, upgrades: list[Upgrade]) -> list[_NewRelease]:
             sides.append(settings[group[0].reference])
         varied_keys = dict.fromkeys(k for side in sides for k in differing_keys(side, sides[0]))
         if group[0].reference:
+            # Leave out the keys that the upgrade itself changes.
             varied_keys = {
                 k: None for k in varied_keys if k not in differing_keys(sides[0], sides[-1])
             }

@@ -110,6 +110,7 @@ def _incomplete_launch_rounds(run: "RunFolder") -> set[str]:
     """
     counts: dict[str, set[int]] = {}
     for workload in run.manifest.workloads:
+        # `control` selects the launches of the control, which is a second copy of the baseline.
         for record, control in itertools.product(run.manifest.environments, (False, True)):
             paused = run.launches.paused(workload, record.name)
             for launch in (*run.launches.completed(workload, record.name, control), *paused):

@@ -52,7 +52,8 @@ class RunManifest(StoredModel):
     compare_outputs: bool | None = None
     # The run only asks whether a slowdown can be ruled out.
     not_slower: bool = False
-    # The run is an investigation step that only guides the search, and supports no conclusion.
+    # The run is a quick step in the search for a gap's cause. The run only guides that search, and
+    # supports no conclusion.
     screening: bool = False
     # In an investigation step, the phase of the program that has the gap.
     phase: ProgramPhase | None = None
@@ -98,6 +99,7 @@ class EnvironmentFingerprint(StoredModel):
     hashes: dict[str, str] = {}
     # The model of each stream.
     models: list[str] = []
+    # Descriptions of the inputs, as text for the report.
     inputs: list[str] = []
     # The names of the dynamic input dimensions, if every inference uses the same shapes.
     untested_dimensions: list[str] = []

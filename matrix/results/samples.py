@@ -51,7 +51,8 @@ class WorkerStart(StoredModel):
     quota_period: float | None = None
     # The shortest block whose CPU time can be measured. Windows counts CPU time in coarse ticks.
     cpu_seconds: NonNegativeFloat = 0
-    # The worker set the heap's state, because no allocator or setting from the user had done so.
+    # The worker raised malloc's thresholds so that freed memory stays in the heap. The worker does
+    # so only if the user chose no allocator or malloc setting.
     heap_settled: bool = False
     # The inferences differ from each other, so all environments must run the same inferences.
     in_step: bool = False
@@ -198,8 +199,8 @@ class EnergyReading(StoredModel):
 class SampleRecord(StoredModel):
     """One line of samples.jsonl. Launches with the same `turn` belong to one launch round.
 
-    A key that is not declared here holds the record of a probe, and that probe validates the
-    record.
+    A key that is not declared here holds the record of a probe, which is an extra measurement such
+    as the layer profile. That probe validates the record.
     """
 
     model_config = ConfigDict(extra="allow")

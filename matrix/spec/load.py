@@ -229,6 +229,7 @@ def _require_work(path: Path, environments: list[Environment]) -> None:
     for environment in environments:
         settings = environment.settings
         user_code = settings.command or settings.program
+        # `streams` and `replicas` hold one model each per stream or replica. None means `model`.
         if not (settings.model or user_code or all(settings.streams) or all(settings.replicas)):
             raise MatrixError(
                 f"{path}:1: model: '{environment.name}' has nothing to run. "

@@ -103,7 +103,9 @@ class Work:
     ) -> list[WorkerJob]:
         """Returns the job of each replica.
 
-        `layout` shifts a worker's memory allocations, so that each launch has other addresses.
+        `shared_core` is the one CPU core that the workers of all environments use in this launch,
+        or None for no pinning. `layout` shifts a worker's memory allocations, so that each launch
+        has other addresses.
         """
         details = cls.job_details(target, paths)
         return make_jobs(target, paths, cls.name, details, shared_core, layout)

@@ -51,7 +51,9 @@ class ProgramWork(Work):
         super().__init__(target, timeout, supervisors)
         # The hash of each model that the program has opened, by the model's name.
         self._digests: dict[str, str] = {}
-        # None until the first launch has recorded the files. Real writes need no copies.
+        # The sandbox copies a file when the program first changes it. The first launch records
+        # these files, so that later launches can copy them before timing starts. The list is None
+        # until then. With `allow_writes`, the program changes the real files and nothing is copied.
         has_real_writes = self.settings.program and self.settings.program.allow_writes
         self._changed_files: list[str] | None = [] if has_real_writes else None
 

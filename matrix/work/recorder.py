@@ -42,7 +42,10 @@ def _summed(values: Iterable[int | None]) -> int | None:
 
 
 def merged_block(replies: list[BlockReply], alone: int | None = None) -> TimedBlock:
-    """Returns one block from the replies of all replicas."""
+    """Returns one block from the replies of all replicas.
+
+    `alone` is the index of the only stream that ran, if the other streams were idle.
+    """
     totals = {
         "cpu_ns": _summed(reply["cpu_ns"] for reply in replies),
         "page_faults": _summed(reply.get("page_faults") for reply in replies),
@@ -187,6 +190,7 @@ class WorkerRecorder:
     ) -> None:
         block = merged_block(replies, alone)
         self._gpu = block.gpu
+        # A block in which one stream ran alone is only for comparison, and is not judged.
         if alone is None:
             self.launch.blocks.append(block)
             is_paced = block.lanes[0].missed is not None

@@ -30,7 +30,8 @@ class StreamFiles:
 class WorkFiles:
     """All the files that one environment needs to run its workload."""
 
-    # For each replica, the files of each stream. A command may have no streams.
+    # For each replica (a worker process), the files of each stream (a loop of inferences in that
+    # process). A command may have no streams.
     replicas: tuple[tuple[StreamFiles, ...], ...]
     scripts: dict[str, FileSet]
     # A browser engine's library.

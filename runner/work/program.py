@@ -52,6 +52,7 @@ class ProgramRunner(WorkRunner):
 
     def __init__(self, request: PrepareRequest, booted: float) -> None:
         self._program: ProgramJob = request["job"]["details"]
+        # "" asks for the supervisor's working folder. None means that no image folder is used.
         if self._program["image_folder"] == "":
             self._program["image_folder"] = request["workdir"]
         super().__init__(request, booted)
@@ -65,6 +66,8 @@ class ProgramRunner(WorkRunner):
         os.chdir(self._sandbox.folder)
         self._sandbox.seal()
         self._changed_files: list[str] = []
+        # The first launch records the files that the program changes. Later launches copy these
+        # files into the sandbox now, so that the copying is not timed.
         if self._program["changed_files"] is None:
             self._changed_files = changed_files.record_changed_files()
         else:

@@ -13,7 +13,8 @@ _SPINNING_CORES = 0.25
 def _lost_core_share(gap: MechanismGap) -> float:
     """Returns the share of busy cores that the slow side lost.
 
-    This limits the cost of waiting, because threads may only be waiting for each other.
+    This share is the upper bound for the cost of throttling and of waiting for a core. Threads that
+    only wait for each other keep as many cores busy as before, and so cost nothing.
     """
     return 0 if gap.is_cpu_time or not gap.cores.fast else 1 - gap.cores.slow / gap.cores.fast
 
@@ -27,11 +28,14 @@ def _spinning(gap: MechanismGap, shortage: float) -> Iterator[Mechanism]:
     spin_share = gap.change(counter_reader(lambda usage: usage.idle_cpu_share))
     is_from_counters = gap.is_cpu_time and spin_share.rose
     if not is_from_counters:
+        # `vector_width_of` also classifies samples by activity, and spinning is one activity.
         spin_share = gap.change(sampled_code.sample_share(sampled_code.vector_width_of, SPINNING))
     max_cost = 1 if gap.is_cpu_time else shortage
     idle_cores = gap.change(counter_reader(lambda usage: usage.spinning_cores or 0))
     is_new = idle_cores.rose and idle_cores.fast < _SPINNING_CORES < idle_cores.slow
-    # The sampling profiler sees only the pause instruction of a spin loop, not its search for work.
+    # The number of busy idle cores is preferred to the sampled share, which is too low: the
+    # sampling profiler recognizes the pause instruction of a spin loop, but not the part of the
+    # loop that polls for work.
     if (
         is_new
         and gap.same_model

@@ -33,6 +33,7 @@ def _mechanism_gap(
         ratio=comparison.ratio if is_slower else 1 / comparison.ratio,
         slow_ms=metric.mean(slow) or 0,
         candidate_is_slow=is_slower,
+        # A metric that comes from blocks is either elapsed time after warm-up, or CPU time.
         is_cpu_time=not metric.is_warm_time,
         same_model=same_model,
         per_unit_text="per frame" if comparison.parts else "per inference",

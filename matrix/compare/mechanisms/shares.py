@@ -62,7 +62,8 @@ def limit_shares(
     percent_left = 100
     for mechanism in large:
         percent = math.floor(mechanism.share * 100 + 0.5)
-        # Two mechanisms can be views of one change, such as narrower code in another kernel.
+        # Two mechanisms can report the same change. For example, the slow side may run another
+        # kernel that also uses narrower vector instructions.
         overlaps = percent > percent_left
         mechanism.text += (
             ". This time largely overlaps with the line above"

@@ -160,7 +160,10 @@ def longer_run_advice(summary: Summary, comparison: Comparison, command: str) ->
 
 
 def author_advice(summary: Summary) -> list[ReportLine]:
-    """Returns the steps that need the run folder, such as reading a log or resuming."""
+    """Returns the steps that need the run folder, such as reading a log or resuming.
+
+    Only the author of the run has that folder. A reader of a shared report does not.
+    """
     # More launches cannot help a verdict that differs with and without heap trimming.
     undecided = [
         comparison

@@ -191,7 +191,8 @@ def _untested(explanation: Explanation, differences: list[Difference]) -> list[R
 def _program_differences(differences: list[Difference]) -> list[str]:
     """Returns the differences in the program's options and files.
 
-    A variable often acts through these. If no cause is named, they appear under Untested.
+    An environment variable often has its effect by changing these options or files. If no cause is
+    named, the differences appear under Untested.
     """
     return [
         f"the two sides ran a different {difference.key.removeprefix('program.files.')}"
