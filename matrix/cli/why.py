@@ -25,7 +25,7 @@ def why(
             metavar="FAST",
             help="The fast environment: a Python or a virtualenv, an image, a Dockerfile, "
             "a compose file, a container, "
-            "a quoted `docker run` line, a file of packages, or KEY=VALUE.",
+            "a quoted `docker run` line, a requirements or lock file, or KEY=VALUE.",
         ),
     ],
     slow: Annotated[
