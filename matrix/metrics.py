@@ -134,7 +134,8 @@ class Metric:
     launch_value: Callable[[RecordedLaunch], float | None] | None = None
     # The value changes with the load on the machine. Only memory metrics do not.
     drifts: bool = True
-    # The value consists of the time that the layers take after warm-up.
+    # The value is the time of inferences after warm-up, so the times of a model's layers can
+    # explain a gap in the value.
     is_warm_time: bool = False
     # The value is measured while a worker starts, so start-up counts against the time budget.
     is_startup_metric: bool = False

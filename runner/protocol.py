@@ -160,8 +160,8 @@ class WorkerJob(WorkerSettings):
     variables: list[str]
     # A core that this worker is pinned to, and shares with the other environments' workers.
     shared_core: int | None
-    # The seed of the memory layout. The seed differs between launch rounds, and is the same for
-    # every environment within a launch round.
+    # The seed of the memory layout. All environments share the seed within a launch round (one
+    # launch in every environment), and each launch round has a new seed.
     layout: int
     gpu: bool
     gpu_number: int
@@ -175,7 +175,9 @@ class WorkerJob(WorkerSettings):
     # The container's mounted folders, for which the worker reports read-back values.
     mounts: list[str]
     browser: BrowserJob | None
+    # This worker runs the execution provider's compile step, and is not timed.
     compiling: bool
+    # The path of the user's folder of compiled files, which the provider gets a copy of.
     artifacts: str | None
 
 
@@ -507,6 +509,7 @@ class ProgramModelsReply(TypedDict):
     """The models that a program ran."""
 
     hashes: list[str]
+    # The shapes of the models' inputs, as text for the report.
     inputs: str
     nodes: list[NodeMessage]
 

@@ -1,7 +1,8 @@
 """Checks a verdict against the blocks that were timed with heap trimming.
 
 An allocator either keeps freed buffers or gives them back to the kernel. A program can end up in
-either state by chance, so a verdict must hold in both.
+either state by chance, so a verdict must hold in both. Heap trimming gives the buffers back. A
+block is a few timed inferences in a row.
 """
 
 import statistics
@@ -15,6 +16,7 @@ from matrix.results.samples import RecordedLaunch
 
 
 def _trimmed_heap_launches(launches: list[RecordedLaunch]) -> list[RecordedLaunch]:
+    # `returning` holds the blocks that were timed with heap trimming.
     return [replace(launch, blocks=launch.returning) for launch in launches if launch.returning]
 
 

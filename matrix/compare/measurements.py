@@ -128,6 +128,7 @@ def build_measurement(
         p99_ms=np.percentile(times, 99) if len(times) >= metrics.MIN_SAMPLES_FOR_P99 else None,
         max_ms=times.max(),
         spikes=_count_spikes(blocks, len(launches[0].start.first_pass_ms)),
+        # The throughput metric is in milliseconds per result.
         fps=1e3 / (METRICS["throughput"].mean(launches) or 1),
         cpu_ms=METRICS["cpu"].mean(launches),
         import_ms=METRICS["import"].mean(launches),

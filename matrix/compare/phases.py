@@ -1,4 +1,8 @@
-"""Splits a program's gap by phase, and finds when in the run the gap arises."""
+"""Splits a program's gap by phase, and finds when in the run the gap arises.
+
+The phases are `startup`, `steady` (the frames after the start-up) and `whole` (the entire run). A
+frame is one pass of the program's loop.
+"""
 
 import math
 import statistics

@@ -22,6 +22,7 @@ _ALARM_ALPHA = 0.0005
 LARGE_GAP = math.log(1.10)
 # A share of the longest launch. A smaller start-up difference is no gap in a long-running program.
 _STARTUP_SHARE = 0.05
+# A late gap in a pilot launch counts if it exceeds this many times the noise between launches.
 _PILOT_DEVIATIONS = 2
 _FRAME_COUNT_TOLERANCE, _DURATION_TOLERANCE = 0.02, 0.05
 
@@ -206,6 +207,7 @@ def _find_obstacle(
     is_late = abs(in_all) > LARGE_GAP and abs(in_all - in_window) > LARGE_GAP / 2
     # A single pilot is noisy, but a late gap in the pilot always prevents the verdict `same`.
     noise = 0 if judgement.verdict == "same" else _PILOT_DEVIATIONS * judgement.noise
+    # The other launches already show a gap in the same direction as the pilot.
     is_known = (
         in_all * judgement.interval.centre > 0
         and thresholds.point_verdict(judgement.interval) != "same"

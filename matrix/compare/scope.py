@@ -1,4 +1,8 @@
-"""Describes the conditions under which a verdict was measured, and what it does not cover."""
+"""Describes the conditions under which a verdict was measured, and what it does not cover.
+
+In a free run (`start.free`), a program runs without pauses. A pilot is a first, often longer launch
+that decides how many frames the other launches time.
+"""
 
 from matrix.metrics import METRICS
 from matrix.results.manifest import EnvironmentFingerprint
@@ -6,7 +10,7 @@ from matrix.results.samples import RecordedLaunch
 
 # A stall that is expected this many times occurs at least once in 95 runs of 100.
 _EXPECTED_STALLS = 3
-# In a stored run with pauses, this many frames ran before the first block.
+# In an older version's run with pauses, this many frames ran before the first block.
 _FRAMES_TO_LOAD = 2
 
 
@@ -25,7 +29,7 @@ def _free_run_scope(launches: list[RecordedLaunch], pilots: list[RecordedLaunch]
 
 
 def _paused_run_scope(launches: list[RecordedLaunch]) -> str:
-    """Describes a stored run in which the program was paused between frames."""
+    """Describes a run of an older matrix version, which paused the program between frames."""
     # The environments normally took turns every few frames. This program had too few frames for
     # that, so one time covers all its inferences.
     if launches[0].start.one_figure:

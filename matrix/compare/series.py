@@ -36,6 +36,7 @@ class ResultSeries:
 
     @property
     def control_launches(self) -> list[RecordedLaunch]:
+        """The launches of a second copy of this environment, which show the noise."""
         return self.run.launches.completed(self.workload, self.environment, control=True)
 
     @property
@@ -85,6 +86,7 @@ def judge_series(
     # The work is a program, and these launches ran without pauses.
     if program_verdict.runs_freely(pairs := pair_launches(*sides[:2])):
         pilots = pair_launches(baseline.pilot_launches, candidate.pilot_launches)
+        # An experiment may judge only one phase: the start-up, the steady frames or the whole run.
         phase = manifest.phase if metric == manifest.metric else None
         judgement = program_verdict.judge_program(
             metric_definition, thresholds, pairs, pilots, phase

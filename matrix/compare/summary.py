@@ -147,6 +147,7 @@ class Measurement(StoredModel):
     value: float | None
     throttled_share: float | None
     missed_frames: int | None
+    # With the `pace` setting: the cores that the process keeps busy while it waits for a frame.
     idle_cpu_cores: float | None
     stages_ms: dict[str, float] | None
     # One entry for each stream, when several models run at once.
@@ -408,7 +409,8 @@ class Comparison(StoredModel):
     parts: list[PartGap] = []
     layers: list[LayerGap] = []
     unexplained_share: float | None = None
-    # The gap that the layers' shares refer to, if that gap is far from the timed gap.
+    # The gap in the separate pass that timed the layers, which the layers' shares refer to. The
+    # field is set only if that gap is far from the gap in the timed inferences.
     layer_gap_ms: float | None = None
     # The share of the layer time that is in layers matched on both sides.
     lined_up_share: float | None = None

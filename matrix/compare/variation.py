@@ -46,14 +46,16 @@ def _read_back_differs(
     if (
         SETTINGS.has_trait(key, SettingTrait.INSTALLS)
         or SETTINGS.has_trait(key, SettingTrait.LOCATION)
+        # `overlay` lists packages that are imported in place of the installed versions.
         or setting == "overlay"
     ):
-        # A command workload has no `installation` value. The command runs in another process, whose
-        # libraries the worker cannot see.
+        # The read-back value `installation` is a hash of the worker's native code. A command has no
+        # such value, because it runs in another process, whose libraries the worker cannot see.
         if "installation" not in read_back:
             return bool(changed) or None
-        # Only the key of a single package has a read-back value. A key with a colon, such as
-        # `packages.conda:mkl`, does not name a Python package and has none.
+        # Of these settings, only a Python package, such as `packages.numpy`, can be checked
+        # separately. For the others, any changed read-back value counts. A key with a colon, such
+        # as `packages.conda:mkl`, does not name a Python package.
         if not key.startswith(("packages.", "overlay.")) or ":" in key:
             return bool(changed)
     facts = SETTINGS.readback_key_of(key) or SETTINGS.info(setting).affected_facts

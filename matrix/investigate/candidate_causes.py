@@ -74,6 +74,8 @@ def _pin(key: str, value: str | None, overlay: bool) -> tuple[str, CandidateChan
         return key, {key: value, **({"unset": [key[4:]]} if value is None else {})}
     if value is None:
         return None
+    # A key with a colon, such as `packages.conda:mkl`, does not name a Python package. The
+    # `overlay` setting imports a package in place of the installed version.
     if key.startswith("packages.") and ":" not in key:
         return key, {key.replace("packages", "overlay", 1) if overlay else key: value}
     pins: dict[str, tuple[str, Any, bool]] = {

@@ -242,10 +242,12 @@ class Experimenter:
         run = begin(folder, prepared.spec, prepared.file_digests)
         run.manifest.screening, run.manifest.phase = options.screening, self._phase
         budget_left = self.budget and self.budget - self._spent_seconds
+        # The budget does not count `starting_seconds`, the time to start workers and load models.
         seconds_before = run.manifest.seconds - run.manifest.starting_seconds
         options = dataclasses.replace(
             options,
             budget=min(budget_left or math.inf, options.budget or self._step_seconds),
+            # `budget` is this experiment's target. A program's launches never exceed `limit`.
             limit=budget_left,
             frames=options.frames or self._frames,
             seed=self._spec.run.seed + self.measurement_count,
@@ -261,7 +263,11 @@ class Experimenter:
 
     @contextlib.contextmanager
     def start_supervisors(self, environments: list[Environment]) -> Iterator[list[Work]]:
-        """Starts supervisors for untimed work. The machines are locked as for a measurement."""
+        """Starts a supervisor in each environment, and yields a `Work` that sends it requests.
+
+        A supervisor is the long-lived process that starts workers. The work is not timed, but the
+        machines are locked as for a measurement.
+        """
         prepared, supervisors = self._prepare(environments), []
         machines = (machine_of(environment.settings) for environment in environments)
         with lock_machines(machines, self._progress) as unreached, contextlib.ExitStack() as stack:
@@ -383,6 +389,8 @@ class Experimenter:
 
     def rule_out(self, enough: float, environments: list[Environment]) -> ExperimentResult | None:
         """Measures until a gap larger than `enough` is ruled out.
+
+        `enough` is a log ratio. With 0, measuring continues to an ordinary verdict.
 
         No control is needed. A control guards against a false gap, and this experiment never names
         a cause.

@@ -99,7 +99,8 @@ def _advise(cause: TestedSettings, differences: EnvironmentDifferences, good: in
         )
         file_fix = origins.fix(name, good_value)
         fix = file_fix or fix_for(name, good_value, differences.pair[good].settings)
-        # A shell's `export` or `unset` does not reach a variable that a deployment's file sets.
+        # A shell's `export` or `unset` does not change a variable that a file such as a compose
+        # file sets, so the user must edit that file.
         is_by_hand = name == PROGRAM_FILES or (file_fix and name.startswith("env."))
         if name == PROGRAM_FILES:
             origin, fix = differences.program_files_advice(good)
@@ -142,6 +143,7 @@ def _add_conclusions(
         _advise(cause, differences, good=gap.verdict == "faster")
     result.unresolved = [tested(outcome, in_order(outcome)) for outcome in conclusions.unresolved]
     cause_names = [name for outcome in conclusions.causes for name in outcome.names]
+    # In the result, `suspects` are the differences that no experiment tested.
     result.suspects = differences.untested_differences(
         any(candidates[name].is_installation for name in cause_names)
     )
@@ -167,6 +169,7 @@ def _add_conclusions(
 def _first_suspects(
     differences: EnvironmentDifferences, explanation: Explanation, options: ExplainOptions
 ) -> list[str]:
+    """Returns the names of the differences that the search tests first."""
     names = [
         name
         for name, candidate in differences.candidates.items()

@@ -24,7 +24,7 @@ from matrix.workload.project import find_python_in, is_dockerfile, lists_package
 
 ACCEPTED_ARGUMENTS = (
     "a Python or a virtualenv's folder, an image, a Dockerfile, a compose file, a running "
-    "container, a quoted `docker run` line, a file of packages, or KEY=VALUE"
+    "container, a quoted `docker run` line, a requirements or lock file, or KEY=VALUE"
 )
 
 

@@ -86,6 +86,7 @@ def block_size(
     seconds = [BLOCK_SECONDS, METRICS[metric].block_seconds]
     warm_up_seconds = 0.0 if work_kind(settings).needs_warm_up and not skips_warm_up else None
     if METRICS[metric].block_value is cpu_time:
+        # `cpu_seconds` is the shortest block that the worker's CPU clock can measure.
         seconds.append(start.cpu_seconds)
     if start.quota_period:
         # A paused worker saves up CPU quota. One untimed period uses up the saved quota.

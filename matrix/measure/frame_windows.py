@@ -16,8 +16,8 @@ from matrix.results.samples import RecordedLaunch
 
 # This window is larger than any launch, so the program runs to its end.
 WHOLE_RUN = 2**31
-# Whole runs are timed if the first number of launch rounds fits the budget. Otherwise the window is
-# sized so that the second number fits.
+# A launch round is one launch in every environment. Whole runs are timed if _WHOLE_RUN_ROUNDS
+# launch rounds fit the budget. Otherwise the window is sized so that _WINDOW_ROUNDS fit.
 _WHOLE_RUN_ROUNDS, _WINDOW_ROUNDS = 8, 16
 # A pilot with a log ratio this large needs fewer launch rounds.
 _CLEAR_GAP, _WHOLE_RUN_ROUNDS_WITH_GAP = 0.3, 5

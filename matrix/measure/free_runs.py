@@ -168,11 +168,12 @@ class FreeRunScheduler:
         metric, start = self._run.manifest.metric, recorder.start
         for _ in range(_MODEL_ROUNDS):
             size = block_sizes.block_size(metric, settings, start, _MODEL_ROUNDS, rng)
-            # `in_step` work has inferences that differ from each other, so its blocks are sized by
-            # a count of inferences and not by time.
+            # `in_step` means that the inferences differ from each other, so all environments must
+            # run the same inferences. The blocks are then sized by a count and not by time.
             size["counts"] = (
                 block_sizes.equal_inference_counts([(size, start)]) if start.in_step else None
             )
+            # `lanes` has the times of each stream of inferences, and is empty if nothing was timed.
             if (replies := work.time_block(size))[0]["lanes"]:
                 recorder.record_block(size, replies)
 
@@ -203,6 +204,7 @@ class FreeRunScheduler:
         """
         group, round_id, began = self._group, uuid.uuid4().hex, self._options.clock()
         count = min(len(self._series(recorder).launches) for recorder in group.recorders)
+        # `has_one_survivor` means that all other environments have failed or were skipped.
         layers = self._options.layers and not group.has_one_survivor
         layers = layers and (not count or (count < INTERIM_ANALYSES[0] and self._gap_is_possible()))
         group.replace_used_containers()
@@ -250,6 +252,8 @@ class FreeRunScheduler:
     def _choose_window(self) -> None:
         self._run_pilot()
         endings = [recorder.launch.has_ended for recorder in self._group.recorders]
+        # Once one program has ended, the pilot gives the later programs more time. The program that
+        # ran first, which the seed decides, may have been stopped before it could end too.
         had_less_time = any(endings) and not endings[-1 if self._options.seed % 2 else 0]
         if had_less_time and self._fits(self._budget * _LONG_PILOT_SHARE * 2):
             self._mark_launches(counts=False)

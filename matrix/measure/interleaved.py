@@ -128,8 +128,8 @@ class InterleavedGroup(EnvironmentGroup):
 
         The control is a second copy of the baseline, which shows the noise.
         """
-        # The control has checked that the outputs repeat. A --not-slower pass needs no more from
-        # the control.
+        # The control has checked that the outputs repeat. The --not-slower option only checks for a
+        # slowdown, so it needs the control again only if a slowdown is likely.
         if self.run.manifest.not_slower and not self.slowdown_is_likely():
             return False
         return not (self.loads_slowly and slow_loads.gaps_are_large(self.rounds_estimates()))

@@ -145,7 +145,11 @@ class Scheduler:
         return False
 
     def _next_group(self, waiting: list[LaunchTarget]) -> list[LaunchTarget]:
-        """Picks the next group. Equal run settings stay together, so that upgrades are paired."""
+        """Picks the next group of environments to measure together.
+
+        Environments that differ only in what they install stay together, so that both sides of an
+        upgrade are in one group.
+        """
         if len(waiting) <= MAX_GROUP_SIZE or not self._options.upgrades:
             return waiting[:MAX_GROUP_SIZE]
         by_settings: dict[object, list[LaunchTarget]] = {}

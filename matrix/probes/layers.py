@@ -26,7 +26,8 @@ _MIN_LAYER_PASSES = 2
 _SECONDS_PER_NODE = 60e-6
 _MAX_PROFILED_CYCLES = 10
 # On CUDA, a layer's timer sees only the time to enqueue a kernel unless kernel launches block.
-_SYNCHRONOUS = {"CUDA_LAUNCH_BLOCKING": "1", "OPENCV_LOG_LEVEL": "INFO"}
+# OpenCV's INFO log tells on which device the layers ran.
+_PROFILING_VARIABLES = {"CUDA_LAUNCH_BLOCKING": "1", "OPENCV_LOG_LEVEL": "INFO"}
 
 
 def expected_layer_pass_seconds(start: WorkerStart, nodes: int, warms_up: bool) -> float:
@@ -46,7 +47,7 @@ def _ask(work: Work, step: str, activity: str, **arguments: Any) -> Any:
 def start_profiling(work: Work) -> bool:
     """Loads the work under the profiler. Returns whether the work has layers to time."""
     if work.on_cuda:
-        work.reload(_SYNCHRONOUS)
+        work.reload(_PROFILING_VARIABLES)
     return bool(_ask(work, "start", "starting to time layers"))
 
 
@@ -145,7 +146,8 @@ class LayerProbe(Probe):
     def record_after_free_run(self, recorder: WorkerRecorder) -> None:
         """Times the layers of one environment alone, in a group that has a program.
 
-        A free run is a launch in which the program ran without pauses.
+        A program is the user's Python application. In a free run, the program is not paused to take
+        turns with the other environments.
         """
         self._start(recorder)
         for _ in range(LAYER_ROUNDS):

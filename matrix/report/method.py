@@ -19,6 +19,7 @@ def method_sentences(summary: Summary, details: RunDetails) -> list[str]:
         "Each launch is a fresh process, timed after a warm-up. Metric: "
         f"{METRICS[summary.metric].title}."
     ]
+    # Only a program has phases, such as its start-up, and a program is timed without pauses.
     if any(comparison.phases for comparison in summary.comparisons):
         lines = [
             "Each launch is a fresh process that ran without pauses, with the same files and "

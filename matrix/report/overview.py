@@ -57,6 +57,7 @@ def _as_shown(measurement: Measurement, metric: str, scale: float) -> Measuremen
     if metric == "throughput" and measurement.value:
         update["fps"] = 1e3 / measurement.value
         update |= {} if measurement.lanes else {"median_ms": measurement.value}
+    # Only a paced run, whose inputs arrive at a fixed frame rate, has `missed_frames`.
     elif not measurement.lanes and measurement.missed_frames is None:
         is_program = measurement.models is not None and metric != "latency"
         update["median_ms"] = update.get(

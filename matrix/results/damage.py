@@ -65,6 +65,8 @@ def _damaged_workload_files(run: "RunFolder", workload: str) -> Iterator[Damaged
         record for record in manifest.environments if run.launches.completed(workload, record.name)
     ]
     needed: list[tuple[str, int | None]] = [(record.name, None) for record in measured]
+    # A merged run consists of shards, which are parts that were measured separately. Each shard
+    # measured the baseline again, and so has a separate fingerprint of the baseline.
     if not manifest.shard and run.launches.completed(workload, manifest.baseline):
         needed += [(manifest.baseline, record.shard) for record in measured if record.shard]
     for name, shard in dict.fromkeys(needed):
@@ -116,8 +118,9 @@ def _incomplete_launch_rounds(run: "RunFolder") -> set[str]:
             for launch in (*run.launches.completed(workload, record.name, control), *paused):
                 block_counts = counts.setdefault(launch.turn, set())
                 if launch.start.free:
-                    # The launch is a program's. A lost frame adds a second value beside 0. The
-                    # first frame belongs to the start-up and has no frame time.
+                    # The launch is a program's. The second value is the number of lost frames, so
+                    # any loss gives the set two values, which marks the launch round as damaged.
+                    # The first frame belongs to the start-up and has no frame time.
                     block_counts |= {0, max(1, launch.frames - 1) - len(launch.frame_times_ns)}
                 else:
                     block_counts.add(len(launch.blocks))

@@ -97,7 +97,7 @@ class EnvironmentFingerprint(StoredModel):
     # The packages that the worker imported.
     loaded: list[str] = []
     hashes: dict[str, str] = {}
-    # The model of each stream.
+    # The model of each stream. A stream is one loop of inferences, and several may run at once.
     models: list[str] = []
     # Descriptions of the inputs, as text for the report.
     inputs: list[str] = []

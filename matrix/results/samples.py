@@ -18,7 +18,10 @@ ProgramPhase = Literal["startup", "steady", "whole"]
 
 
 class ProgramRun(StoredModel):
-    """One launch of a program. The launch's blocks are the frames after the start-up."""
+    """One launch of a program. The launch's blocks are the frames after the start-up.
+
+    A frame is one pass of the program's loop, from one call of the `lead` model to the next.
+    """
 
     startup_ms: NonNegativeFloat
     frames: PositiveInt
@@ -198,6 +201,8 @@ class EnergyReading(StoredModel):
 
 class SampleRecord(StoredModel):
     """One line of samples.jsonl. Launches with the same `turn` belong to one launch round.
+
+    A launch round is one launch in every environment.
 
     A key that is not declared here holds the record of a probe, which is an extra measurement such
     as the layer profile. That probe validates the record.

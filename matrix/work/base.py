@@ -115,7 +115,8 @@ class Work:
     ) -> None:
         self._target = target
         self.settings = target.settings
-        # The time of the last free run includes the sandbox's copying of files.
+        # A program runs in a sandbox, which copies a file when the program first changes it. The
+        # flag is true if the time of the last free run includes such copying.
         self.included_file_copies = False
         self._timeout = timeout
         self._supervisors = supervisors or SupervisorPool()

@@ -38,6 +38,7 @@ class ProgramWork(Work):
             # the worker does not look in the image.
             "image_folder": "" if settings.uses_user_image or settings.workdir else None,
             "needs": files_needed(program),
+            # The user's folder is used even if the image also holds the program.
             "prefers_folder": program.use_folder,
             "stdin": paths.path_of(target.work_files.scripts[program.stdin])
             if program.stdin
@@ -66,6 +67,7 @@ class ProgramWork(Work):
 
     def reload(self, variables: dict[str, str]) -> None:
         self.replace_used_container()
+        # With `keeps_calls`, the worker copies the first model calls, which the probes need.
         self.start_free_run(frame_window(keeps_calls=True), variables)
 
     def continue_free_run(self) -> FreeRunReply | None:
@@ -74,6 +76,7 @@ class ProgramWork(Work):
         for name, digest in reply["digests"].items():
             if self._digests.setdefault(name, digest) != digest:
                 raise self.failure(f"{name} changed during the run. Run again.")
+        # The sandbox copied each changed file during this launch, and the copying was timed.
         self.included_file_copies = bool(reply["changed_files"])
         if self._changed_files is None:
             self._changed_files = reply["changed_files"]

@@ -193,6 +193,7 @@ class WorkerRecorder:
         # A block in which one stream ran alone is only for comparison, and is not judged.
         if alone is None:
             self.launch.blocks.append(block)
+            # Only a run at a fixed frame rate (the `pace` setting) counts missed frames.
             is_paced = block.lanes[0].missed is not None
             self._read_back_from_blocks = {
                 "replicas": str(len(replies)),
@@ -224,6 +225,7 @@ class WorkerRecorder:
         outputs = (
             run.store_by_hash("outputs", ".npz", reported.outputs) if reported.outputs else None
         )
+        # `found` describes the models that a program ran: their hashes, inputs and nodes.
         discovered = description.get("found")
         nodes = discovered["nodes"] if discovered else self.graph_nodes
         streams = target.work_files.streams

@@ -1,4 +1,4 @@
-"""Renders the spec that `matrix init` writes for a script, a deployment or a file of packages."""
+"""Renders the spec that `matrix init` writes for a script, a deployment or a package list."""
 
 import contextlib
 import json
@@ -229,8 +229,8 @@ def _draft_spec(
     if file.is_dir() and not split_service(reference)[1]:
         if not (draft := drafter.from_folder(model)):
             raise MatrixError(
-                f"{reference} is a folder with no compose file, Dockerfile or file of packages. "
-                "Name a script or a model."
+                f"{reference} is a folder with no compose file, Dockerfile, or requirements or "
+                "lock file. Name a script or a model."
             )
         return draft
     if is_dockerfile(file):

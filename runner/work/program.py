@@ -52,7 +52,8 @@ class ProgramRunner(WorkRunner):
 
     def __init__(self, request: PrepareRequest, booted: float) -> None:
         self._program: ProgramJob = request["job"]["details"]
-        # "" asks for the supervisor's working folder. None means that no image folder is used.
+        # `image_folder` is the folder of the Docker image in which the program may run, or None. ""
+        # asks for the working folder of the supervisor, the process that started this worker.
         if self._program["image_folder"] == "":
             self._program["image_folder"] = request["workdir"]
         super().__init__(request, booted)
@@ -148,6 +149,7 @@ class ProgramRunner(WorkRunner):
     def run_freely(self, window: FrameWindow) -> FreeRunReply | None:
         """Starts or resumes the program. Returns None if the program has only paused again."""
         frames, models = self._frames, self._models
+        # The first model calls are copied on request, to compare outputs and to profile layers.
         models.keeps_calls = window["keeps_calls"]
         watchdog = idleness.IdleWatchdog(models, window["patience"], self._sandbox.error_suffix)
         if self._may_start.is_set():
@@ -212,6 +214,7 @@ class ProgramRunner(WorkRunner):
         count = last.frames - first.frames
         calls = _increases(first.calls, last.calls)
         ns = _increases(first.in_models_ns, last.in_models_ns)
+        # The empty name holds the time outside all models.
         ns[""] = last.ns - first.ns - sum(ns.values())
         layers = ProgramLayers(
             [(m, calls[m.name] / count) for m in self._used_models() if calls.get(m.name)],

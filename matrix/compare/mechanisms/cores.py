@@ -13,8 +13,9 @@ _SPINNING_CORES = 0.25
 def _lost_core_share(gap: MechanismGap) -> float:
     """Returns the share of busy cores that the slow side lost.
 
-    This share is the upper bound for the cost of throttling and of waiting for a core. Threads that
-    only wait for each other keep as many cores busy as before, and so cost nothing.
+    This share is the upper bound for the cost of throttling and of waiting for a core. If the
+    process's threads only take cores from each other, the process keeps as many cores busy as
+    before, and the share is 0.
     """
     return 0 if gap.is_cpu_time or not gap.cores.fast else 1 - gap.cores.slow / gap.cores.fast
 
@@ -31,18 +32,18 @@ def _spinning(gap: MechanismGap, shortage: float) -> Iterator[Mechanism]:
         # `vector_width_of` also classifies samples by activity, and spinning is one activity.
         spin_share = gap.change(sampled_code.sample_share(sampled_code.vector_width_of, SPINNING))
     max_cost = 1 if gap.is_cpu_time else shortage
-    idle_cores = gap.change(counter_reader(lambda usage: usage.spinning_cores or 0))
-    is_new = idle_cores.rose and idle_cores.fast < _SPINNING_CORES < idle_cores.slow
-    # The number of busy idle cores is preferred to the sampled share, which is too low: the
-    # sampling profiler recognizes the pause instruction of a spin loop, but not the part of the
-    # loop that polls for work.
+    spinning_cores = gap.change(counter_reader(lambda usage: usage.spinning_cores or 0))
+    is_new = spinning_cores.rose and spinning_cores.fast < _SPINNING_CORES < spinning_cores.slow
+    # The number of cores that idle threads keep busy is preferred to the sampled share, which is
+    # too low: the sampling profiler recognizes the pause instruction of a spin loop, but not the
+    # part of the loop that polls for work.
     if (
         is_new
         and gap.same_model
         and not is_from_counters
         and (spin_share.rose or not sampled_code.is_sampled(gap))
     ):
-        before, after = gap.baseline_and_candidate(idle_cores)
+        before, after = gap.baseline_and_candidate(spinning_cores)
         text = (
             f"idle threads keep {before:.1f} cores busy in the baseline, and {after:.1f} in the "
             "candidate"
@@ -50,7 +51,7 @@ def _spinning(gap: MechanismGap, shortage: float) -> Iterator[Mechanism]:
         # The first term is the share of the slow side's CPU time that the fast side does not need.
         cost = min(1 - gap.relative_cpu_time[0], max_cost)
         yield from gap.mechanism_if_large(
-            "spinning", cost, idle_cores, "cores that idle threads keep busy", text
+            "spinning", cost, spinning_cores, "cores that idle threads keep busy", text
         )
     elif spin_share.rose:
         before, after = gap.baseline_and_candidate(spin_share)

@@ -37,8 +37,9 @@ def find_mechanisms(gap: MechanismGap, explained_cost: float) -> Iterator[Mechan
     if shift := time_shifts.largest_shift(
         time_shifts.relative_times(gap, _kernel_shares, work), work
     ):
-        # The shares are those of the kernel that lost the most time, on the fast side, and of the
-        # kernel that gained the most time, on the slow side.
+        # The report shows two shares of the layers' time under this label. The fast side's share is
+        # for the kernel that lost the most time, and the slow side's share is for the kernel that
+        # gained the most time.
         figure = "each side's share of the layers' time in its own kernel"
         cost = shift.gained - shift.lost - explained_cost
         yield from gap.mechanism_if_large(

@@ -30,6 +30,7 @@ def _concentration(comparison: Comparison, gap: MechanismGap) -> float:
 
 
 def _largest_share(mechanism: Mechanism, gap: MechanismGap, comparison: Comparison) -> float:
+    # If the summed layer times contradict the timed ratio, no share can be trusted.
     if comparison.contradicting_layers_ratio:
         return 0
     if mechanism.kind in _LACK_OF_CORES:
@@ -37,7 +38,8 @@ def _largest_share(mechanism: Mechanism, gap: MechanismGap, comparison: Comparis
     if mechanism.kind not in _SLOWER_CODE:
         return 1
     # Slower code costs CPU time, so the limit is the CPU time that the fast side saves. A side that
-    # is faster because it uses more cores has saved none.
+    # is faster because it uses more cores has saved none. `relative_cpu_time[0]` is the fast side's
+    # CPU time divided by the slow side's, and `size` is the gap as a share of the slow side's time.
     limits = [1, (1 - gap.relative_cpu_time[0]) / gap.size]
     # A program (only a program has `parts`) also runs code outside its models, and any workload may
     # call a library between layers.

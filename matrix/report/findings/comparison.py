@@ -140,9 +140,12 @@ def _overlapping_gaps(ranked: list[Comparison]) -> list[str]:
 
 
 def longer_run_advice(summary: Summary, comparison: Comparison, command: str) -> list[ReportLine]:
-    """Returns the step that gives an inconclusive comparison a verdict, without the run folder."""
-    # `heap.decides` means that the verdict differs with and without heap trimming, so a longer run
-    # cannot help.
+    """Returns the step that gives an inconclusive comparison a verdict.
+
+    A reader who does not have the run folder can take this step.
+    """
+    # `heap.decides` means that the verdict differs with and without heap trimming (giving freed
+    # memory back to the kernel), so a longer run cannot help.
     if not comparison.to_settle or (comparison.heap and comparison.heap.decides):
         return []
     advice = comparison.advice or Advice()
