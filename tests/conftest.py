@@ -118,3 +118,24 @@ def pytest_sessionstart():
     # So it is with a closed terminal under nohup. A handler is not inherited.
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)
+
+
+# These tests list, remove or count containers and processes, so they must not run beside each other.
+SYSTEM_FOLDERS = {"end_to_end", "faults", "sharing", "systems"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Divides the tests between the two processes of `-n 2 --dist loadgroup`."""
+    for item in items if hasattr(config, "workerinput") else ():
+        folder = item.path.relative_to(Path(__file__).parent).parts[0]
+        item.add_marker(pytest.mark.xdist_group("system" if folder in SYSTEM_FOLDERS else "other"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def separate_timing_locks(request, tmp_path_factory):
+    """With one timing lock, each of the two test processes would wait for the other."""
+    with pytest.MonkeyPatch.context() as patch:
+        if hasattr(request.config, "workerinput"):
+            patch.setenv("MATRIX_LOCK", str(tmp_path_factory.mktemp("lock") / "timing.lock"))
+        yield

@@ -41,7 +41,9 @@ def test_each_launch_gets_the_mounts_as_they_were(matrix, docker, batch, overlay
     summary = api.run(spec, out=matrix.folder / "run")
     assert summary.environments[0].error is None
     log = next(matrix.folder.glob("run/environments/*/run.log")).read_text()
-    assert [line for line in log.splitlines() if "found" in line] == ["found 6 1 False"] * 4
+    # The pilot does not count, since its time includes the copying of the changed files.
+    assert summary.measurements[0].launches == 4
+    assert [line for line in log.splitlines() if "found" in line] == ["found 6 1 False"] * 5
     assert snapshot(matrix.folder) == before
     assert not docker.api.volumes(same_lock_filter())["Volumes"]
 
