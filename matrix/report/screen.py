@@ -16,6 +16,8 @@ _INDENT = 9
 _TEXT_WIDTH = SCREEN_WIDTH - _INDENT
 _MAX_LINES_PER_ENTRY = 4
 _MIN_COLUMN_WIDTH, _GUTTER = 12, 2
+_MIN_LIST_WIDTH = 32
+_INTERVAL = re.compile(r"× \[\d")
 
 
 @dataclass
@@ -64,11 +66,16 @@ def _with_code(text: str, code: str, is_fitted: bool) -> list[str]:
 def _narrow_table(headers: list[str], rows: list[list[str]], width: int) -> list[str]:
     """Returns a table's lines, after narrowing the widest columns until the table fits.
 
-    The first column stays wide enough for environment names, which are already shortened.
+    The first column stays wide enough for environment names, which are already shortened. A
+    confidence interval is never cut.
     """
     widths = [max(map(len, column)) for column in zip(*filter(None, [headers, *rows]), strict=True)]
     min_widths = [max(len(header), _MIN_COLUMN_WIDTH) for header in headers or [""] * len(widths)]
-    min_widths[0] = MAX_NAME_LENGTH
+    for position, cells in enumerate(zip(*rows, strict=True)):
+        if any(_INTERVAL.search(cell) for cell in cells):
+            min_widths[position] = widths[position]
+    has_lists = any(", " in row[0] for row in rows)
+    min_widths[0] = _MIN_LIST_WIDTH if has_lists else MAX_NAME_LENGTH
     excess = sum(widths) + _GUTTER * (len(widths) - 1) - width
     for _ in range(excess):
         if spare := [n for n, column_width in enumerate(widths) if column_width > min_widths[n]]:

@@ -7,6 +7,8 @@ import pytest
 from matrix.report.html_page import render_html
 from matrix.report.markdown import render_markdown
 from matrix.report.run_details import read_run_details
+from matrix.report.screen import table_part
+from matrix.report.sections import ReportTable
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
 from matrix.summarize.run_summary import summarize
@@ -103,3 +105,15 @@ def test_where_no_axis_sums_them_up_the_worst_come_first(tmp_path):
     environments = {f"e{number}": {} for number in range(40)} | {"last": {"ratio": 2}}
     said = screen(summarize(make_run(tmp_path / "run", environments, launches=4)))
     assert re.search(r"ms baseline last \S+ ms \S+ slower", said)
+
+
+def test_a_narrowed_table_keeps_its_intervals_whole():
+    headers = ["settings", "result", "added to .venv", "removed from app (compose.yaml)"]
+    settings = ", ".join(f"env.A_LONG_NAME_{number}" for number in range(9))
+    rows = [
+        ["cpus", "cause", "1.88× [1.39, 2.54]", "0.52× [0.40, 0.67]"],
+        [settings, "cleared", "0.99× [0.87, 1.13]", "-"],
+    ]
+    lines = table_part(ReportTable("", headers, rows)).draw(2)
+    assert max(map(len, lines)) <= 100
+    assert "1.88× [1.39, 2.54]" in lines[1] and "0.99× [0.87, 1.13]" in lines[2]
