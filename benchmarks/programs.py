@@ -19,6 +19,7 @@ from typing import Any
 
 from benchmarks.harness import matrix, options, rate, scratch
 from benchmarks.program_shapes import SHAPES, Shape
+from matrix.compare.program_verdict import FIRST_ANALYSIS_LAUNCHES
 from tests.applications import convolutions
 
 _LONG_FRAMES = """\
@@ -111,7 +112,9 @@ def identical(folder: Path, names: list[str], trials: int, budget: str) -> None:
         (folder / "app.py").write_text(SHAPES[name].script)
         sides = tuple({**SHAPES[name].fast, "SIDE": side} for side in "12")
         found, _ = _compare(folder, sides, budget)
-        alarms.append(found["verdict"] in ("slower", "faster"))
+        # A trial with too few launches for any verdict could not raise an alarm, so it is left out.
+        if found["launches"] >= FIRST_ANALYSIS_LAUNCHES:
+            alarms.append(found["verdict"] in ("slower", "faster"))
         launches.append(found["launches"])
         print(f"{name}: {found['verdict']} {found['ratio']:.2f}×, n={launches[-1]}", flush=True)
     print(f"False alarms: {rate(alarms)}, with a median of {statistics.median(launches)} launches")

@@ -157,7 +157,10 @@ def main() -> None:
         _fail(_os_error_message(error), ExitCode.USAGE)
     except typer.TyperException as error:
         cause = error.format_message().replace("Value error, ", "")
-        _fail(f"{cause}{'' if cause.endswith(('.', '?')) else '.'} See --help.", ExitCode.USAGE)
+        cause += "" if cause.endswith((".", "?")) else "."
+        if ("docker", "run") in itertools.pairwise(sys.argv):
+            cause += " Put quotes around the whole `docker run` line."
+        _fail(f"{cause} See --help.", ExitCode.USAGE)
     except Exception as error:
         if refusal := _invalid_name_error(error):
             _fail(str(refusal), refusal.exit_code)

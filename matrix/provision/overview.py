@@ -65,7 +65,8 @@ def _describe(resolved: ResolvedEnvironment, cached: bool | None, warnings: list
     if build.install_plan and build.install_plan.excluded and has_package_file(environment):
         names = ", ".join(build.install_plan.excluded)
         notes.append(
-            f"These packages are not installed, even if another package requires them: {names}."
+            f"These packages are not installed, even if another package requires them: {names}. "
+            "They would overwrite the chosen runtime's files."
         )
     if environment.settings.wants_cuda and not machine_gpus(environment.settings):
         notes.append("A GPU is required, but nvidia-smi finds none.")

@@ -2,6 +2,7 @@
 
 from matrix.provision.overview import CompileEstimate, PlanOverview, PlanRow
 from matrix.report.text import format_columns, printable
+from matrix.report.words import abbreviated_list
 from matrix.spec.launchers import LAUNCHERS
 
 
@@ -36,10 +37,7 @@ def overview_text(overview: PlanOverview) -> str:
     for environment in overview.environments:
         for note in environment.notes:
             notes.setdefault(note, []).append(environment.name)
-    lines = [
-        printable(f"{first} and {len(others)} more: {note}" if others else f"{first}: {note}")
-        for note, (first, *others) in notes.items()
-    ]
+    lines = [printable(f"{abbreviated_list(names)}: {note}") for note, names in notes.items()]
     total = f"Environments: {len(rows)}. Builds still to do: {overview.builds_to_do}."
     table = format_columns(["environment", "launcher", "build"], rows)
     return "\n\n".join(filter(None, [table, "\n".join(lines), total]))

@@ -407,5 +407,6 @@ def bundle_text(result: BundleResult, out: Path) -> str:
         *labelled_lines("Kept", _KEPT_LINES),
         *labelled_lines("Warning", result.warnings),
     ]
-    size = f"{out.stat().st_size / 2**20:.1f} MiB"
+    kib = out.stat().st_size / 2**10
+    size = f"{kib:.0f} KiB" if kib < 2**10 else f"{kib / 2**10:.1f} MiB"
     return "\n\n".join([format_columns([], rows), "\n".join(lines), f"Bundle: {out} ({size})"])

@@ -100,9 +100,10 @@ class _SpecDrafter:
             "interpreter": self._relative_path(python) if python else "python3",
         }
 
-    def program(self, words: list[str]) -> RawSettings:
+    def program(self, words: list[str], runs_in: Path | None = None) -> RawSettings:
         secrets.register_argument_secrets(words)
-        line, folder = secrets.redact(shlex.join(words)), self._relative_path(self._project)
+        line = secrets.redact(shlex.join(words))
+        folder = self._relative_path(runs_in or self._project)
         return {"program": line if folder == "." else {"run": line, "folder": folder}}
 
     def model(self, model: str) -> RawSettings:
@@ -116,9 +117,11 @@ class _SpecDrafter:
             return self.program(["python", scripts[0]])
         return self.model(str(models[0])) if len(models) == 1 else None
 
-    def _program_in_command(self, words: list[str]) -> RawSettings | None:
+    def _program_in_command(
+        self, words: list[str], runs_in: Path | None = None
+    ) -> RawSettings | None:
         first = next((n for n, word in enumerate(words) if PYTHON.search(word)), None)
-        return None if first is None else self.program(["python", *words[first + 1 :]])
+        return None if first is None else self.program(["python", *words[first + 1 :]], runs_in)
 
     def from_compose(self, reference: str) -> SpecDraft:
         deployment = read_deployment("compose", reference, Path.cwd())
@@ -155,7 +158,11 @@ class _SpecDrafter:
             "here": self._local_environment(),
             "deployed": {"docker_run": line},
         }
-        return environments, self._program_in_command(list(deployment.command))
+        # A folder that is mounted at the container's working folder holds the program.
+        settings = deployment.flat_settings
+        mounted = str(settings.get(f"mounts.{settings.get('workdir')}", ""))
+        runs_in = Path(mounted).absolute() if os.path.isdir(mounted) else None
+        return environments, self._program_in_command(list(deployment.command), runs_in)
 
     def from_requirements(self, file: Path, model: str | None, extras: str = "") -> SpecDraft:
         """Returns pinned and newest environments. `extras` is the `[gpu]` in

@@ -65,3 +65,14 @@ def test_other_text_is_not_called_a_damaged_model(matrix):
     matrix.write("Pipfile", "[packages]\nonnxruntime = '*'")
     said = matrix.json("init", "Pipfile", "--model", "builtin:stem", code=2)["error"]
     assert "Pipfile is text of a kind that `init` does not read" in said
+
+
+def test_the_program_of_a_docker_run_line_is_found_in_its_mounted_working_folder(matrix, started):
+    matrix.write("app/app.py", "")
+    spec = started("docker run -v $PWD/app:/app -w /app my/app:1 python app.py")
+    assert spec["program"] == {"run": "python app.py", "folder": "app"}
+
+
+def test_an_unquoted_docker_run_line_is_told_to_add_quotes(matrix):
+    done = matrix("init", "sudo", "-E", "docker", "run", "--rm", "my/app:1", code=2)
+    assert "Put quotes around the whole `docker run` line" in done.stderr

@@ -89,6 +89,11 @@ def test_opencv_without_the_device(program, launcher, release):
     sides = "environments: {a: {env.DEVICE: cpu}, b: {env.DEVICE: cuda}, c: {env.DEVICE: opencl}}"
     hidden = "\nenv.OPENCV_OPENCL_DEVICE: disabled"
     run, summary = program(IMAGE + OPENCV, release + sides + hidden, launcher=launcher)
+    if "4.13" in release or "CLASSIC" in release:
+        # These releases raise an error for CUDA, also in a plain script.
+        assert "validateBackendAndTarget" in summary.environments[1].error
+        assert [item.provider for item in summary.measurements] == ["opencv/cpu"] * 2
+        return
     assert [item.error for item in summary.environments] == [None] * 3
     assert [item.provider for item in summary.measurements] == ["opencv/cpu"] * 3
     assert {label for name in "abc" for label in labels(run, name).values()} == {"CPU"}
