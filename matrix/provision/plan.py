@@ -44,7 +44,9 @@ class ResolvedEnvironment:
         if settings.tensorrt and not settings.wants_tensorrt and has_engine:
             setting_notes.append("TensorRT is installed but not used. Add `device: tensorrt`.")
         ineffective_notes = (
-            f"{key} has no effect: {reason}."
+            f"The version listed for {key.removeprefix('packages.')} is replaced by the spec's."
+            if key.startswith("packages.")
+            else f"{key} has no effect: {reason}."
             for key, reason in ineffective_settings(self.environment).items()
         )
         deployment = deployment_of(self.environment.flat_settings)

@@ -148,7 +148,8 @@ def _tested_settings_line(tested: TestedSettings, differences: list[Difference])
     settings = tested.settings
     more = f" and {len(settings) - _MAX_SETTINGS} more" if len(settings) > _MAX_SETTINGS else ""
     reason = f": {tested.reason}" if tested.reason else ""
-    together = f". Together: {ratio_words(tested)}" if tested.low else ""
+    subject = "Together" if tested.settings[1:] else "Its effect"
+    together = f". {subject}: {ratio_words(tested)}" if tested.low else ""
     return ", ".join(map(name, settings[:_MAX_SETTINGS])) + more + reason + together
 
 
