@@ -57,7 +57,7 @@ def test_it_is_refused(refusal, text, said):
         ("engine: onnxruntime\nstages: yolo\nmatrix: {opencv: [4.8.0, 4.10.0]}", None),
         (
             "packages: onnxruntime==1.19.2\nmatrix: {onnxruntime: [1.20.1, 1.21.0]}",
-            "The version listed for onnxruntime is replaced",
+            "The version listed for onnxruntime is replaced by the spec's.",
         ),
     ],
 )
