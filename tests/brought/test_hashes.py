@@ -144,7 +144,8 @@ def test_a_local_wheel_is_verified_at_its_line(settings, refusal, links, line):
     assert said.startswith(f"r.txt:2: {WHEEL} does not match its hash")
 
 
-def test_a_url_is_verified(load, links):
+def test_a_url_is_verified(load, links, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     with private_index.serving() as (port, name):
         url = f"http://{private_index.LOGIN}@127.0.0.1:{port}/{name}-1-py3-none-any.whl"
         text = links[0].replace("pip_options: --no-index\n", "") + "packages: r.txt"

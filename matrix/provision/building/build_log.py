@@ -94,8 +94,10 @@ class BuildLog:
                 "versions."
             )
         if mismatch := _WRONG_HASH.search(self.text):
+            # uv wraps its messages where COLUMNS is set.
+            package = " ".join(mismatch[1].split())[:150]
             cause = (
-                f"the file for {mismatch[1][:150]} matches none of its listed hashes, and has "
+                f"the file for {package} matches none of its listed hashes, and has "
                 f"{mismatch[2]}. The file may have been replaced, or the hashes may be for "
                 "another Python or system. Regenerate the lock file, or set `hashes: null` to "
                 "install without verification."
