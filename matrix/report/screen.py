@@ -71,8 +71,8 @@ def _narrow_table(headers: list[str], rows: list[list[str]], width: int) -> list
     """
     widths = [max(map(len, column)) for column in zip(*filter(None, [headers, *rows]), strict=True)]
     min_widths = [max(len(header), _MIN_COLUMN_WIDTH) for header in headers or [""] * len(widths)]
-    for position, cells in enumerate(zip(*rows, strict=True)):
-        if any(_INTERVAL.search(cell) for cell in cells):
+    for position, column in enumerate(zip(*rows, strict=True)):
+        if any(_INTERVAL.search(cell) for cell in column):
             min_widths[position] = widths[position]
     has_lists = any(", " in row[0] for row in rows)
     min_widths[0] = _MIN_LIST_WIDTH if has_lists else MAX_NAME_LENGTH

@@ -19,7 +19,7 @@ _ERROR_LINE = re.compile(
 _NO_RELEASE = re.compile(
     r"Because (only the following versions of|there is no version of).* require (?P<wanted>\S+),"
 )
-_WRONG_HASH = re.compile(r"Hash mismatch for `([^`]+)`.*?Computed:\s+(\S+)", re.DOTALL)
+_WRONG_HASH = re.compile(r"Hash\s+mismatch\s+for\s+`([^`]+)`.*?Computed:\s+(\S+)", re.DOTALL)
 
 
 class BuildLog:
