@@ -22,7 +22,7 @@ _WARM_UP_NEGLIGIBLE_MS = 50
 _WARM_UP_REQUIRED_MS = 5
 _MIN_SLOWDOWN_SAMPLES = 8
 _THREADING_OPTION = re.compile("thread|execution_mode$|streams|performance_hint|pinning", re.I)
-_QUOTA_PERIODS = 4
+QUOTA_PERIODS = 4
 _PACED_SECONDS = 0.5
 _CONCURRENT_SECONDS = 0.15
 _CONCURRENT_CYCLES = 4
@@ -90,7 +90,7 @@ def block_size(
         seconds.append(start.cpu_seconds)
     if start.quota_period:
         # A paused worker saves up CPU quota. One untimed period uses up the saved quota.
-        seconds.append(start.quota_period * _QUOTA_PERIODS)
+        seconds.append(start.quota_period * QUOTA_PERIODS)
         warm_up_seconds = start.quota_period
     if settings.pace:
         seconds.append(_PACED_SECONDS)

@@ -26,7 +26,7 @@ from matrix.launch.connection import LaunchTarget
 from matrix.launch.job import expected_file_hashes, model_facts
 from matrix.machine.cache_and_lock import local_timing_lock
 from matrix.machine.file_set import FileSet
-from matrix.measure import rounds
+from matrix.measure import block_sizes, rounds
 from matrix.probes.layers import LAYER_ROUNDS
 from matrix.progress import Progress
 from matrix.provision.builds.base import BuildResult
@@ -53,7 +53,7 @@ _SCHEDULE = {
     "blocks": rounds.DEFAULT_ROUNDS,
     "block_seconds": 0.03,
     "launch_seconds": 4,
-    "quota_periods": 4,
+    "quota_periods": block_sizes.QUOTA_PERIODS,
     "layer_launches": INTERIM_ANALYSES[0],
     "layer_blocks": LAYER_ROUNDS,
 }

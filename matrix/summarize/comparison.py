@@ -120,11 +120,12 @@ def build_comparison(
         if needs_advice
         else (None, None)
     )
+    launches = paired_launches(baseline, candidate)
     # Paused launches of a program take turns every few frames, which narrows the interval.
     timed = (
         (baseline.paused_launches, candidate.paused_launches)
         if judgement.uses_paused_launches
-        else paired_launches(baseline, candidate)
+        else launches
     )
     pairs = pair_launches(*timed)
     comparison = Comparison(
@@ -172,9 +173,7 @@ def build_comparison(
         unwitnessed=variation.not_read_back,
         constant_inputs=baseline.fingerprint.constant_inputs,
     )
-    pair = ComparedPair(
-        baseline, candidate, paired_launches(baseline, candidate), judgement, thresholds
-    )
+    pair = ComparedPair(baseline, candidate, launches, judgement, thresholds)
     for probe in PROBES:
         probe().add_to_comparison(comparison, pair)
     comparison.hints = _hints(baseline, candidate, judgement.verdict, comparison.layers)
