@@ -200,6 +200,40 @@ class PartGap(StoredModel):
     share: float | None = None
 
 
+class CallSite(StoredModel):
+    """The line of the user's own code from which a function is reached."""
+
+    name: str
+    file: str
+    line: int
+
+
+class FunctionGap(StoredModel):
+    """The gap in one Python function. No time is counted in two functions of a comparison."""
+
+    # The qualified name, such as `Detector.forward`, or `<module>` for a file's top-level code.
+    name: str
+    # The path with forward slashes. The user's own files are relative to the program's folder, and
+    # other files are relative to their import root, such as `site-packages`.
+    file: str
+    # The line that holds the most of the gap. All lines refer to the slower side's file.
+    line: int
+    # Milliseconds per frame, per request or per phase, as in the verdict.
+    baseline: float
+    candidate: float
+    # The interval of candidate - baseline.
+    low: float
+    high: float
+    share: float
+    # The first and the last line of the definition, if the source could be read.
+    first_line: int | None = None
+    last_line: int | None = None
+    is_own_code: bool = False
+    # The times include the functions that this function calls, except those that are listed too.
+    includes_calls: bool = False
+    caller: CallSite | None = None
+
+
 class PhaseGap(StoredModel):
     """The gap in one phase of a program's run. The times of the steady phase are per frame."""
 
@@ -407,6 +441,10 @@ class Comparison(StoredModel):
     agreement: Agreement | None = None
     other_gaps: list[SideGap] = []
     parts: list[PartGap] = []
+    # The Python functions that hold the gap, the largest gap first.
+    functions: list[FunctionGap] = []
+    # Why Python stacks were not sampled, or why no function is named.
+    function_notes: list[str] = []
     layers: list[LayerGap] = []
     unexplained_share: float | None = None
     # The gap in the separate pass that timed the layers, which the layers' shares refer to. The
