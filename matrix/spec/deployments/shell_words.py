@@ -35,6 +35,13 @@ _REDIRECT = re.compile(r"(?:\d|&|\*)?(?:>>?|<{1,3})&?[ \t]*")
 # `<hidden>` and `<your image>` are placeholders, not redirections.
 _PLACEHOLDER = r"<\w(?:[\w ./:-]*\w)?>"
 _SINGLE_QUOTED = r"'[^']*'|[‘’][^‘’\n]*[‘’](?![^\W_])"
+# Bash's $'...', in which a backslash starts an escape sequence as it does in C.
+_C_QUOTED = r"\$'(?:[^'\\]|\\.)*+'"
+_C_ESCAPE = re.compile(
+    r"\\(?:x([\dA-Fa-f]{1,2})|([0-7]{1,3})|u([\dA-Fa-f]{1,4})|U(00(?:0[\dA-Fa-f]|10)[\dA-Fa-f]{4})"
+    r"""|([abefnrtv\\'"?]))"""
+)
+_CONTROL_CHARACTERS = dict(zip("abefnrtv", "\a\b\x1b\f\n\r\t\v", strict=True))
 _BRACED = r"\$\{(?:[^{}]|\{[^{}]*\})*\}"
 _SH_EXPANSION = rf"\${PARENTHESES}|`[^`\s][^`\n]*`|{_BRACED}|\$[A-Za-z_]\w*|\$[\d@*?$]"
 _POWERSHELL_EXPANSION = rf"\${PARENTHESES}|{_BRACED}|\$(?i:pwd\.path|env:\w+)|\$\w+"
@@ -57,8 +64,10 @@ class _ShellSyntax:
         double_quoted = rf'"(?>(?:{escaped_in_quotes}|{variable}|[^"])*)"|[“”„][^“”„]*[“”]'
         # In sh, a line continuation may be in the middle of a word.
         joined = r"\\\n(?=[^\s-])|" if is_posix else ""
+        c_quoted = f"{_C_QUOTED}|" if is_posix else ""
         self.part = re.compile(
-            rf"{joined}(?!{_CONTINUATION})(?:{variable}|{double_quoted}|{_SINGLE_QUOTED}|{_PLACEHOLDER}"
+            rf"{joined}{c_quoted}(?!{_CONTINUATION})"
+            rf"(?:{variable}|{double_quoted}|{_SINGLE_QUOTED}|{_PLACEHOLDER}"
             rf"|{escape}[^\n]|[^\s\"'“”„;&|<>])",
             re.DOTALL,
         )
@@ -70,8 +79,19 @@ _POWERSHELL = _ShellSyntax("`", _POWERSHELL_EXPANSION, r'`.|\\"(?=\S)', is_posix
 _CMD = _ShellSyntax(r"\^", _CMD_EXPANSION, r'\\"(?=\S)', is_posix=False)
 
 
+def _unescape_c(match: re.Match[str]) -> str:
+    """Returns the character of an escape sequence. A byte above 127 becomes a surrogate escape."""
+    hexadecimal, octal, short_code, long_code, letter = match.groups()
+    if letter:
+        return _CONTROL_CHARACTERS.get(letter, letter)
+    if code := short_code or long_code:
+        return chr(int(code, 16))
+    byte = int(hexadecimal, 16) if hexadecimal else int(octal, 8) % 256
+    return bytes([byte]).decode(errors="surrogateescape")
+
+
 def _detect_shell(text: str) -> _ShellSyntax:
-    unquoted = re.sub(r"'[^'\n]*'", "", text)
+    unquoted = re.sub(rf"{_C_QUOTED}|(?<= )'[^']*'(?!\S)|'[^'\n]*'", "", text)
     if re.search(r"(?m)^\s*PS\b.*>|\s`(\s|$)|\$\{?(?i:env):", unquoted):
         return _POWERSHELL
     if re.search(r"(?m)^\s*[A-Za-z]:\\[^>\n]*>|\s\^(\s|$)|%((?i:cd)|[A-Za-z_]\w{2,})%", unquoted):
@@ -146,13 +166,15 @@ class ShellLexer:
         # After NAME=, the author means one word even if the expanded value has spaces.
         split_words = self._shell.is_posix and not is_assignment
         fields = "".join(self._expand_parts(parts, split_words)).split(_WORD_BREAK)
-        is_quoted = any(part[0] in "\"'“”„‘’" for part in parts)
+        is_quoted = any(part[0] in "\"'“”„‘’" or part.startswith("$'") for part in parts)
         return [word for word in fields if word] or [""] * is_quoted
 
     def _expand_parts(self, parts: list[str], split_words: bool = False) -> Iterator[str]:
         for part in parts:
             if len(part) == 1 or part[0] == "<":
                 yield part
+            elif part.startswith("$'"):
+                yield _C_ESCAPE.sub(_unescape_c, part[2:-1])
             elif self._shell.variable.fullmatch(part):
                 value = self._expand_variable(part)
                 yield re.sub(r"\s+", _WORD_BREAK, value) if split_words else value

@@ -1,0 +1,223 @@
+"""Builds the HTTP request that a curl line describes."""
+
+import base64
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+
+from matrix.errors import MatrixError
+from matrix.spec.curl import bodies
+from matrix.spec.curl.bodies import UploadReader, to_bytes
+from matrix.spec.curl.flags import DATA_FLAGS, FORM_FLAGS, CurlOption, read_options
+from matrix.spec.curl.words import split_curl_line
+
+_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+# The HTTP client sets these headers itself, to suit its own connection.
+_CONNECTION_HEADERS = ("content-length", "connection", "transfer-encoding", "expect", "te")
+# Responses must be decoded to be compared, so the server is offered only these encodings.
+_READABLE_ENCODINGS = ("gzip", "deflate", "identity")
+_URL_PUNCTUATION = "!\"#$%&'()*+,/:;<=>?@[\\]^`{|}"
+# A browser's "Copy as cURL" keeps the name of an uploaded file, but not its content.
+_EMPTY_UPLOAD = re.compile(
+    rb'; name="([^"]*)"; filename="([^"]+)"\r\n(?:[^\r\n]+\r\n)*\r\n(?:\r\n)?--'
+)
+Headers = list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class HttpRequest:
+    """A request that is ready to send to any host."""
+
+    method: str
+    # The path with its query. The query, the headers and the body may hold credentials.
+    target: str = field(repr=False)
+    # The port that the URL names, or None if it names no port.
+    port: int | None
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
+    body: bytes | None = field(repr=False)
+    # The files whose content is in the body.
+    files: tuple[Path, ...] = ()
+    is_https: bool = False
+
+    @property
+    def label(self) -> str:
+        """The name of the request in reports, such as `POST /ocr`. It has no query."""
+        return f"{self.method} {self.target.partition('?')[0]}"
+
+
+def _values(options: Sequence[CurlOption], name: str) -> list[str]:
+    return [option.value for option in options if option.name == name]
+
+
+def _split_url(options: Sequence[CurlOption]) -> tuple[SplitResult, int | None]:
+    urls = _values(options, "url")
+    if not urls:
+        raise MatrixError("the line has no URL. Add one, such as localhost:8000/predict.")
+    if len(urls) > 1:
+        raise MatrixError(
+            f"the line has {len(urls)} words that curl would take as URLs. Put each value that "
+            "has spaces in quotes, and give each URL as its own request."
+        )
+    try:
+        url = urlsplit(urls[0] if re.match(r"\w+://", urls[0]) else f"http://{urls[0]}")
+        port = url.port
+    except ValueError as error:
+        raise MatrixError(
+            "the URL's host or port is not valid. Write it like localhost:8000/predict."
+        ) from error
+    if url.scheme not in ("http", "https"):
+        raise MatrixError(f"{url.scheme}:// is not supported. Use an http:// URL.")
+    return url, port
+
+
+def _login_header(options: Sequence[CurlOption], url: SplitResult) -> Headers:
+    if tokens := _values(options, "oauth2-bearer"):
+        return [("Authorization", f"Bearer {tokens[-1]}")]
+    in_url = [f"{unquote(url.username)}:{unquote(url.password or '')}"] if url.username else []
+    if not (logins := in_url + _values(options, "user")):
+        return []
+    if ":" not in logins[-1]:
+        raise MatrixError("-u has no password, and curl would ask for it. Write -u USER:PASSWORD.")
+    return [("Authorization", f"Basic {base64.b64encode(to_bytes(logins[-1])).decode()}")]
+
+
+def _implied_headers(options: Sequence[CurlOption], url: SplitResult) -> Headers:
+    """Returns the headers that curl derives from flags other than -H."""
+    cookies = _values(options, "cookie")
+    if any(cookie and "=" not in cookie for cookie in cookies):
+        raise MatrixError("-b names a file of cookies. Give the cookies as -b 'NAME=VALUE'.")
+    values = {
+        "User-Agent": ["curl", *_values(options, "user-agent")][-1],
+        "Accept": "application/json" if _values(options, "json") else "*/*",
+        "Accept-Encoding": "deflate, gzip" if _values(options, "compressed") else "",
+        "Referer": ["", *_values(options, "referer")][-1].removesuffix(";auto"),
+        "Range": ["", *(f"bytes={span}" for span in _values(options, "range"))][-1],
+        "Cookie": ";".join(filter(None, cookies)),
+    }
+    return _login_header(options, url) + [item for item in values.items() if item[1]]
+
+
+def _typed_headers(
+    options: Sequence[CurlOption], files: UploadReader
+) -> list[tuple[str, str | None]]:
+    """Returns the headers of -H. `NAME:` removes a header, and gets the value None."""
+    headers: list[tuple[str, str | None]] = []
+    for value in _values(options, "header"):
+        is_file = value.startswith("@")
+        text = files.read(value[1:]).decode("utf-8-sig", "replace") if is_file else value
+        for line in filter(str.strip, text.splitlines() if is_file else [text]):
+            name, colon, content = (part.strip() for part in line.partition(":"))
+            is_empty = not colon and name.endswith(";")
+            name = name.removesuffix(";") if is_empty else name
+            if not _TOKEN.fullmatch(name) or not (colon or is_empty):
+                raise MatrixError("a header has no valid name. Write -H 'NAME: VALUE'.")
+            headers.append((name, "" if is_empty else content or None))
+    return headers
+
+
+def _sendable(name: str, value: str) -> str:
+    if re.search(r"[\r\n\0]", value):
+        raise MatrixError(f"the header {name} has a line break. Write it on one line.")
+    if name.lower() == "accept-encoding":
+        offers = (offer.strip() for offer in value.split(","))
+        return ", ".join(offer for offer in offers if offer.startswith(_READABLE_ENCODINGS))
+    # HTTP clients encode a header as Latin-1, and curl sends the bytes of UTF-8.
+    return to_bytes(value).decode("latin-1")
+
+
+def _merge_headers(
+    implied: Headers, typed: Sequence[tuple[str, str | None]], boundary: str
+) -> tuple[tuple[str, str], ...]:
+    replaced = {name.lower() for name, _ in typed}
+    merged: dict[str, tuple[str, str]] = {}
+    for name, value in [*(item for item in implied if item[0].lower() not in replaced), *typed]:
+        key = name.lower()
+        if value is None or key in _CONNECTION_HEADERS:
+            continue
+        if key == "content-type" and boundary:
+            value = f"{value.partition(';')[0]}; boundary={boundary}"
+        value = _sendable(name, value)
+        if key in merged and key != "content-type":
+            value = merged[key][1] + ("; " if key == "cookie" else ", ") + value
+        merged[key] = (name, value)
+    return tuple(merged.values())
+
+
+@dataclass
+class _Payload:
+    """What the data, form and upload flags add to a request."""
+
+    method: str = "GET"
+    body: bytes | None = None
+    content_type: str = ""
+    boundary: str = ""
+    query: bytes = b""
+
+
+def _read_payload(options: Sequence[CurlOption], files: UploadReader) -> _Payload:
+    data = [option for option in options if option.name in DATA_FLAGS]
+    form = [option for option in options if option.name in FORM_FLAGS]
+    uploads = _values(options, "upload-file")
+    if bool(data) + bool(form) + len(uploads) > 1:
+        raise MatrixError("the line has more than one body. Use only one of -d, -F and -T.")
+    if form:
+        body, boundary = bodies.form_body(form, files)
+        return _Payload("POST", body, "multipart/form-data", boundary)
+    if uploads:
+        return _Payload("PUT", files.read(uploads[0]))
+    body = bodies.data_body(data, files)
+    if not data or _values(options, "get"):
+        return _Payload(query=body)
+    if not files.paths and (upload := _EMPTY_UPLOAD.search(body)):
+        name, file_name = (part.decode(errors="replace") for part in upload.groups())
+        raise MatrixError(
+            f"the browser left the content of {file_name} out of the line. Replace the body "
+            f"with -F '{name}=@{file_name}'."
+        )
+    subtype = "json" if _values(options, "json") else "x-www-form-urlencoded"
+    return _Payload("POST", body, f"application/{subtype}")
+
+
+def _target(
+    options: Sequence[CurlOption], url: SplitResult, data: bytes, files: UploadReader
+) -> str:
+    path = url.path or "/"
+    if path.endswith("/") and (uploads := _values(options, "upload-file")):
+        path += quote(files.locate(uploads[0]).name)
+    added = [
+        to_bytes(value[1:]) if value.startswith("+") else bodies.url_encoded(value, files)
+        for value in _values(options, "url-query")
+    ]
+    query = b"&".join(filter(None, [to_bytes(url.query), data, *added]))
+    return quote(to_bytes(path) + (b"?" + query if query else b""), safe=_URL_PUNCTUATION)
+
+
+def build_request(options: Sequence[CurlOption], files: UploadReader) -> HttpRequest:
+    """Returns the request that curl would send for these options."""
+    url, port = _split_url(options)
+    payload = _read_payload(options, files)
+    if len(payload.body or b"") > bodies.MAX_BODY_BYTES:
+        raise MatrixError("the body is larger than 64 MiB. Send a smaller body.")
+    method = ["HEAD" if _values(options, "head") else payload.method, *_values(options, "request")]
+    if not _TOKEN.fullmatch(method[-1]):
+        raise MatrixError("-X does not name a method. Write it like -X POST.")
+    implied = _implied_headers(options, url)
+    implied += [("Content-Type", payload.content_type)] if payload.content_type else []
+    headers = _merge_headers(implied, _typed_headers(options, files), payload.boundary)
+    target = _target(options, url, payload.query, files)
+    paths = tuple(dict.fromkeys(files.paths))
+    return HttpRequest(
+        method[-1], target, port, headers, payload.body, paths, url.scheme == "https"
+    )
+
+
+def parse_curl_line(line: str, folder: Path) -> HttpRequest:
+    """Returns the request of a pasted curl line or a bare URL. Files are read from `folder`.
+
+    The message of a `MatrixError` continues a sentence that names the request, and never
+    repeats the line, which may hold credentials.
+    """
+    words = split_curl_line(line, folder)
+    return build_request(read_options(words.arguments), UploadReader(folder, words.standard_input))
