@@ -133,6 +133,20 @@ class ProgramJob(TypedDict):
     changed_files: Sequence[str] | None
 
 
+class RequestJob(TypedDict):
+    """One HTTP request that the load generator sends to the server."""
+
+    method: str
+    # The path with its query.
+    path: str
+    # The ports on which the server may listen for this request, the most likely first. With no
+    # ports, the request goes to the only port on which the server listens.
+    ports: Sequence[int]
+    headers: Sequence[tuple[str, str]]
+    # The body in Base64.
+    body: str
+
+
 class BrowserJob(TypedDict):
     """The browser that a browser engine runs in."""
 
@@ -450,6 +464,42 @@ class CountersReply(TypedDict, total=False):
     rest_cpu_ns: int
 
 
+class RequestsReply(TypedDict):
+    """What the load generator saw in one block of a server.
+
+    The block's only stream holds the latency of each successful request.
+    """
+
+    # For each latency, the index of the request in `server.requests` and the time to the first
+    # byte of the response's body.
+    indexes: list[int]
+    first_byte_ns: list[int]
+    # The number of timed requests with each outcome: a status such as "200", or a failure such as
+    # "connection reset".
+    statuses: dict[str, int]
+    # The timed requests that did not succeed. They have no latency.
+    errors: int
+    # The number of clients, or at a fixed rate the most requests that were open at once.
+    clients: int
+    # The CPU time of the load generator while it sent the timed requests.
+    generator_cpu_ns: int
+
+
+class ResponseReply(TypedDict):
+    """One response of a server, which is kept to compare it with other responses."""
+
+    # The index of the request in `server.requests`.
+    request: int
+    status: int
+    content_type: str
+    content_encoding: str
+    # The start of the body in Base64, and the length of the whole body.
+    body: str
+    size: int
+    # Whether the server sent the body in pieces, without announcing its length.
+    streamed: bool
+
+
 class _BlockReply(TypedDict):
     # One entry for each stream.
     lanes: list[StreamTimesReply]
@@ -473,6 +523,7 @@ class BlockReply(_BlockReply, total=False):
     # `lanes` may be empty once none are left.
     reached: int
     ended: bool
+    requests: RequestsReply
 
 
 class FreeRunReply(TypedDict):

@@ -94,7 +94,7 @@ class PackageReleases:
         named = PYTHON_ENGINES.get(name)
         self.distribution = named.distribution(settings) if named else name
         runtime = engine_of_distribution(self.distribution)
-        has_own_code = settings.command or settings.program or settings.stages
+        has_own_code = settings.user_work or settings.stages
         if runtime and not runtime.is_chosen(settings) and not has_own_code:
             raise _never_loaded_error(settings, name, runtime)
         self._version_key = name if named else f"packages.{name}"

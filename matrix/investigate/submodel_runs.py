@@ -30,7 +30,7 @@ class SubmodelComparison:
 def can_be_cut(environment: Environment) -> bool:
     settings = environment.settings
     is_converted = settings.precision and settings.precision.type != "fp32"
-    return not (settings.command or settings.program or settings.stages or is_converted)
+    return not (settings.user_work or settings.stages or is_converted)
 
 
 def _npz(feed: Tensors) -> bytes:

@@ -60,7 +60,11 @@ def _environments(
     base = next((side.settings for side in sides if not side.is_change), None)
     if base is None:
         keys = [*shared, *sides[0].settings, *sides[1].settings]
-        base = _default_program_settings(keys) if "program" in shared else {}
+        base = (
+            _default_program_settings(keys)
+            if shared.keys() & {"program", "server.requests"}
+            else {}
+        )
     settings = [
         _apply_changes(base, side.settings) if side.is_change else side.settings for side in sides
     ]

@@ -69,7 +69,7 @@ def frame_window(
 
 def _sandbox(target: LaunchTarget, paths: WorkerPaths) -> SandboxJob | None:
     settings = target.settings
-    if not (config := settings.program_or_command):
+    if not (config := settings.user_work):
         return None
     return {
         "allow_writes": config.allow_writes,

@@ -16,7 +16,7 @@ from matrix.spec.settings import Settings
 
 def caches_tensorrt(settings: Settings) -> bool:
     """Returns whether matrix caches TensorRT engines, which is so unless the spec manages them."""
-    has_own_build = settings.compile or settings.artifacts or settings.program_or_command
+    has_own_build = settings.compile or settings.artifacts or settings.user_work
     has_options = any(name.startswith("trt_engine_cache") for name in settings.options)
     return settings.wants_tensorrt and not has_own_build and not has_options
 

@@ -280,7 +280,7 @@ class FreeRunScheduler:
         if count < FIRST_ANALYSIS_LAUNCHES or len(recorders) < 2 or self._options.screening:
             return False
         sandboxed = [
-            recorder.target.settings.program_or_command if recorder.work.runs_freely else None
+            recorder.target.settings.user_work if recorder.work.runs_freely else None
             for recorder in recorders
         ]
         is_confined = all(

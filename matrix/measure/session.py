@@ -88,7 +88,7 @@ def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
             "These variables are unset, because the spec hides their values: "
             f"{', '.join(unset)}. Export any that the work needs."
         )
-    if any(HIDDEN in repr(settings.program_or_command) for settings in all_settings):
+    if any(HIDDEN in repr(settings.user_work) for settings in all_settings):
         progress.note(
             f"An argument in {spec.path} is {HIDDEN}. Write the credential in the spec, or "
             "pass the credential in a variable under `env`."
@@ -116,9 +116,7 @@ def prepare(spec: Spec, progress: Progress) -> PreparedSpec:
 
 def warn_about_side_effects(spec: Spec, progress: Progress) -> None:
     """Warns if the spec lets a program or command write real files or use the network."""
-    configs = list(
-        filter(None, (resolved.settings.program_or_command for resolved in spec.environments))
-    )
+    configs = list(filter(None, (resolved.settings.user_work for resolved in spec.environments)))
     effects = [
         *(["change your real files"] if any(config.allow_writes for config in configs) else []),
         *(["reach the network"] if any(config.allow_network for config in configs) else []),

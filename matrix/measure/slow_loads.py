@@ -27,8 +27,7 @@ def can_load_together(recorders: list[WorkerRecorder]) -> bool:
     # A compiler may choose kernels by timing them. The GPU memory of each worker can be measured
     # only if the workers load one at a time.
     if any(
-        settings.program_or_command or settings.in_browser or settings.uses_gpu
-        for settings in all_settings
+        settings.user_work or settings.in_browser or settings.uses_gpu for settings in all_settings
     ):
         return False
     if any(settings.runtime.compiles_at_load(settings) for settings in all_settings):

@@ -35,7 +35,7 @@ class ResolvedEnvironment:
         ignored = ", ".join(self.environment.ignored)
         setting_notes = [f"These inherited settings are ignored: {ignored}."] if ignored else []
         settings = self.environment.settings
-        has_engine = not (settings.command or settings.program)
+        has_engine = not (settings.user_work)
         if settings.cuda and settings.device.lower() == "cpu" and has_engine:
             setting_notes.append(
                 "CUDA is installed, but the model is timed on the CPU. Add `device: cuda` to use "

@@ -130,7 +130,7 @@ def _shown_settings(environment: Environment, hidden: dict[str, list[Any]]) -> d
     `hidden` collects each key's credentials, so that different credentials get different labels.
     """
     settings = environment.settings
-    runs_user_work = settings.command or settings.program
+    runs_user_work = settings.user_work
     implied = {} if runs_user_work else {"engine": settings.engine, "device": settings.device}
     flat_settings = without_verification_keys(environment.flat_settings)
     shown = {str(key): display_value(key, value) for key, value in flat_settings.items()}

@@ -117,6 +117,44 @@ class BlockCounters(StoredModel):
     rest_cpu_ns: NonNegativeInt | None = None
 
 
+class BlockRequests(StoredModel):
+    """What the load generator saw in one block of a server.
+
+    The block's only stream holds the latency of each successful request. That stream's `wall_ns` is
+    the time in which those requests were answered.
+    """
+
+    # For each latency, the index of the request in `server.requests` and the time to the first
+    # byte of the response's body.
+    indexes: list[NonNegativeInt]
+    first_byte_ns: list[NonNegativeInt]
+    # The number of timed requests with each outcome: a status such as "200", or a failure such as
+    # "connection reset".
+    statuses: dict[str, NonNegativeInt]
+    # The timed requests that did not succeed. They have no latency.
+    errors: NonNegativeInt = 0
+    # The number of clients, or at a fixed rate the most requests that were open at once.
+    clients: PositiveInt = 1
+    # The CPU time of the load generator while it sent the timed requests.
+    generator_cpu_ns: NonNegativeInt = 0
+
+
+class StoredResponse(StoredModel):
+    """One response of a server, which is kept to compare it with other responses."""
+
+    # The index of the request in `server.requests`.
+    request: NonNegativeInt
+    status: int
+    content_type: str = ""
+    content_encoding: str = ""
+    # The name of the file in outputs/ that holds the body. A very long body is cut short there.
+    body: str
+    # The length of the whole body.
+    size: NonNegativeInt
+    # The server sent the body in pieces, without announcing its length.
+    streamed: bool = False
+
+
 class TimedBlock(StoredModel):
     """One block: a few timed inferences in a row, and the resources that they used."""
 
@@ -137,6 +175,8 @@ class TimedBlock(StoredModel):
     model_calls: dict[str, int] | None = None
     # The index of the only stream that ran, if the other streams were idle.
     alone: int | None = None
+    # Set only for a server.
+    requests: BlockRequests | None = None
 
 
 # A large run has hundreds of thousands of these, and a slotted dataclass loads faster than a model.
@@ -219,6 +259,10 @@ class SampleRecord(StoredModel):
     block: TimedBlock | None = None
     # A block with heap trimming, in which each freed buffer goes back to the kernel.
     returning: TimedBlock | None = None
+    # A part of a server's sustained run, which is a long load without a pause.
+    sustained: TimedBlock | None = None
+    # A few of a server's responses to each request.
+    responses: list[StoredResponse] | None = None
     # All timed blocks of the launch are stored. A launch without this mark is not used.
     complete: bool = False
     # Set instead of `complete` for a program's long launch, which sizes and checks the other
@@ -238,6 +282,8 @@ class RecordedLaunch:
     blocks: list[TimedBlock] = field(default_factory=list)
     alone: list[TimedBlock] = field(default_factory=list)
     returning: list[TimedBlock] = field(default_factory=list)
+    sustained: list[TimedBlock] = field(default_factory=list)
+    responses: list[StoredResponse] = field(default_factory=list)
     profile: LayerProfile | None = None
     energy: EnergyReading | None = None
     sampling: HotspotSamples | None = None
@@ -286,6 +332,8 @@ class LaunchIndex:
             (launch.blocks if sample.block.alone is None else launch.alone).append(sample.block)
         if sample.returning:
             launch.returning.append(sample.returning)
+        launch.sustained += [sample.sustained] if sample.sustained else []
+        launch.responses += sample.responses or ()
         if sample.complete and launch.start.free and launch.start.free.paused:
             self._paused.setdefault(series[:2], []).append(launch)
         elif sample.complete and launch.blocks:

@@ -19,6 +19,7 @@ COMMAND_LINE_KEYS = (
     "command",
     "command.build",
     "program",
+    "server",
     "entrypoint",
     "interpreter",
     "browser.arguments",

@@ -149,7 +149,7 @@ def find_unsupported_setting(settings: Settings) -> SettingProblem:
 
     A command or a program is not checked, because the user's code chooses its own engine.
     """
-    if settings.command or settings.program:
+    if settings.user_work:
         return None
     checks = (
         *(_device_problem, _format_problem, settings.runtime.find_problem),

@@ -102,6 +102,7 @@ def errors_at_key(environment: Environment, key: str) -> Iterator[None]:
 def _workload_problem(settings: Settings, setting_names: set[str]) -> tuple[str, str] | None:
     for workload_key, trait in (
         ("program", SettingTrait.NEEDS_MODEL),
+        ("server", SettingTrait.NEEDS_MODEL),
         ("command", SettingTrait.NEEDS_ENGINE),
     ):
         for setting in (
@@ -113,7 +114,9 @@ def _workload_problem(settings: Settings, setting_names: set[str]) -> tuple[str,
                 setting,
                 f"your own {workload_key} decides this. Remove {setting}, or {workload_key}.",
             )
-    if settings.program and settings.in_browser:
+    if settings.program and settings.server:
+        return "server", "this environment has a program too. Keep either server or program."
+    if settings.application and settings.in_browser:
         return "engine", "a program runs in Python, not in a browser. Remove the engine."
     if (program := settings.program) and not (program.line.is_module or settings.uses_user_image):
         try:

@@ -29,7 +29,14 @@ FlatSettings = dict[str, Any]
 # Changes apply in order. A value of None unsets the key and every key under it.
 SettingChanges = list[tuple[str, Any]]
 _PACKAGE_LISTS = ("packages", "overlay", "constraints")
-_COMMAND_LINES = ("command", "command.build", "program", "entrypoint", "browser.arguments")
+_COMMAND_LINES = (
+    "command",
+    "command.build",
+    "program",
+    "server",
+    "entrypoint",
+    "browser.arguments",
+)
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
 

@@ -186,7 +186,7 @@ def parse_spec(document: Any, path: Path, default_launcher: Callable[..., str]) 
             advice = "Give that environment `device: cuda`, or choose another metric."
             raise error_at(run["metric"], f"metric: '{other.name}' uses no GPU. {advice}")
     if whole_run.metric == "energy" and any(
-        environment.settings.program or environment.settings.has_varying_shapes
+        environment.settings.application or environment.settings.has_varying_shapes
         for environment in environments
     ):
         raise error_at(run["metric"], "metric: energy needs a model with inputs that repeat.")
@@ -228,7 +228,7 @@ def _find_baseline(
 def _require_work(path: Path, environments: list[Environment]) -> None:
     for environment in environments:
         settings = environment.settings
-        user_code = settings.command or settings.program
+        user_code = settings.user_work
         # `streams` and `replicas` hold one model each per stream or replica. None means `model`.
         if not (settings.model or user_code or all(settings.streams) or all(settings.replicas)):
             raise MatrixError(
@@ -247,7 +247,9 @@ def model_name(model: str) -> str:
 def workload_name(environment: Environment) -> str:
     settings = environment.settings
     model = settings.model or settings.streams[0] or settings.replicas[0]
-    fallback = settings.program.name if settings.program else "command"
+    fallback = (
+        settings.program.name if settings.program else "server" if settings.server else "command"
+    )
     return model_name(model) if model else fallback
 
 

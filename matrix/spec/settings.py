@@ -61,6 +61,7 @@ from matrix.spec.work_settings import (
     CompileConfig,
     PrecisionConfig,
     ProgramConfig,
+    ServerConfig,
     StagesConfig,
 )
 
@@ -678,6 +679,13 @@ class Settings(StrictModel):
             SettingTrait.BUILD | SettingTrait.RUNS_USER_CODE | SettingTrait.CAN_CAUSE_WAITING,
         ),
     ] = None
+    server: Annotated[
+        ServerConfig | None,
+        SettingInfo(
+            "Your HTTP server, which is started and sent requests instead of running a model.",
+            SettingTrait.RUNS_USER_CODE | SettingTrait.CAN_CAUSE_WAITING,
+        ),
+    ] = None
 
     @property
     def variables(self) -> dict[str, str]:
@@ -711,9 +719,14 @@ class Settings(StrictModel):
         return [model for model in (self.model, *self.streams, *self.replicas) if model]
 
     @property
-    def program_or_command(self) -> ProgramConfig | CommandConfig | None:
-        """The program or the command, if either is set. Both run in a sandbox."""
-        return self.program or self.command
+    def user_work(self) -> ProgramConfig | ServerConfig | CommandConfig | None:
+        """The user's own program, server or command, if one is set. Each runs in a sandbox."""
+        return self.application or self.command
+
+    @property
+    def application(self) -> ProgramConfig | ServerConfig | None:
+        """The program or the server. Both run in a folder of the user's, and load their models."""
+        return self.program or self.server
 
     @property
     def runs_user_code(self) -> bool:

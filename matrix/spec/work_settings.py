@@ -26,6 +26,8 @@ from matrix.spec.values import (
 
 PREPROCESSORS = ("yolo", "letterbox", "resize")
 POSTPROCESSORS = ("yolo",)
+MAX_REQUESTS, MAX_CLIENTS = 32, 256
+MIN_REQUEST_RATE, MAX_REQUEST_RATE = 0.1, 10_000
 
 
 def _check_one_group(pattern: str) -> str:
@@ -174,6 +176,66 @@ class ProgramConfig(CompoundSetting):
             if line.is_module
             else re.split(r"[/\\]", line.target)[-1].removesuffix(".py")
         )
+
+
+class ServerConfig(CompoundSetting):
+    head = "run"
+    run: Annotated[
+        tuple[str, ...],
+        BeforeValidator(_split_command_line),
+        SettingInfo(
+            "The command line that starts the server, or a list of its words.",
+            default="The deployment's or the image's own command",
+        ),
+    ] = ()
+    requests: Annotated[
+        tuple[str, ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+        SettingInfo("The requests to send in turn, each as a curl line."),
+    ]
+    ready: Annotated[
+        str | None,
+        SettingInfo(
+            "A path, such as `/health`, or a curl line that succeeds once the server is ready.",
+            default="The requests themselves must succeed",
+        ),
+    ] = None
+    concurrency: Annotated[
+        Annotated[int, Field(gt=0, le=MAX_CLIENTS)] | None,
+        SettingInfo(
+            "The number of clients, each of which waits for its response.",
+            readback_key="server.concurrency",
+            default="`1`",
+        ),
+    ] = None
+    rate: Annotated[
+        Annotated[float, Field(ge=MIN_REQUEST_RATE, le=MAX_REQUEST_RATE)] | None,
+        SettingInfo(
+            "The number of requests to send each second, however slow the responses are.",
+            readback_key="server.rate",
+            default="Each client waits for its response",
+        ),
+    ] = None
+    folder: Annotated[
+        ExistingPath,
+        SettingInfo("The server's working folder.", files="sources", default="The spec's folder"),
+    ] = Field(default=".", validate_default=True)
+    use_folder: Annotated[
+        bool,
+        SettingInfo(
+            "`true` runs the files in `folder` even if the image has its own copy of the server."
+        ),
+    ] = False
+    allow_writes: AllowWrites = False
+    allow_network: AllowNetwork = False
+
+    @model_validator(mode="after")
+    def _check_load(self) -> Self:
+        if not 1 <= len(self.requests) <= MAX_REQUESTS:
+            raise ValueError(f"needs from 1 to {MAX_REQUESTS} requests, each as a curl line.")
+        if self.concurrency and self.rate:
+            raise ValueError("takes either concurrency or rate. Remove one of the two.")
+        return self
 
 
 class StagesConfig(CompoundSetting):

@@ -101,7 +101,7 @@ def _host_config(
     # The snap's AppArmor profile lets no container start that has this option.
     if not daemon.is_snap:
         limits["security_opt"].insert(0, "no-new-privileges")
-    has_network = settings.program_or_command and settings.program_or_command.allow_network
+    has_network = settings.user_work and settings.user_work.allow_network
     return daemon.api.create_host_config(
         auto_remove=True,
         network_mode=None if has_network else "none",

@@ -56,12 +56,12 @@ class UserMounts:
 
     @property
     def _is_writable(self) -> bool:
-        config = self._settings.program_or_command
+        config = self._settings.user_work
         return bool(config and config.allow_writes)
 
     @property
     def _needs_layer(self) -> bool:
-        return bool(self._settings.program_or_command) and not self._is_writable
+        return bool(self._settings.user_work) and not self._is_writable
 
     def _add_volume(self, folder: str, source: str) -> None:
         name, _, subpath = source.partition("/")

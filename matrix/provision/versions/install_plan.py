@@ -279,7 +279,7 @@ def _last_layer(
     if constraints:
         paths.append(str(store_in_cache("constraints.txt", "\n".join(constraints).encode()).path))
         options += ["--constraints", paths[-1]]
-    if lines and listed.settings.program_or_command:
+    if lines and listed.settings.user_work:
         # A sandbox discards bytecode, so every launch would compile its imports again.
         options.append("--compile-bytecode")
     if not (lines or options):

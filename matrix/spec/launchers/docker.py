@@ -98,7 +98,7 @@ class DockerLauncher(Launcher):
 
     def must_restart_after_running(self, settings: Settings) -> bool:
         # The container is the sandbox of a program or a command.
-        return bool(settings.program_or_command)
+        return bool(settings.user_work)
 
     def is_portable_interpreter(self, interpreter: object) -> bool:
         # The interpreter is a path inside the image.

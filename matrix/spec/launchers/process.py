@@ -60,7 +60,7 @@ class ProcessLauncher(Launcher):
 
     def can_reach_gpu(self, settings: Settings) -> bool:
         # A program chooses its own device, and nothing hides the machine's GPUs from it.
-        return settings.uses_gpu or bool(settings.program)
+        return settings.uses_gpu or bool(settings.application)
 
     def must_restart_after_running(self, settings: Settings) -> bool:
         # Each worker has a new sandbox, which is discarded with the worker.
