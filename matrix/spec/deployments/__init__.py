@@ -40,9 +40,11 @@ DEPLOYMENTS = {
 
 def read_deployment(key: str, value: Any, folder: Path) -> Deployment:
     try:
-        return DEPLOYMENTS[key.lower()].read(value, folder)
+        deployment = DEPLOYMENTS[key.lower()].read(value, folder)
     except MatrixError as error:
         raise error_at(key, f"{key.lower()}: {error}") from error
+    deployment.format, deployment.reference = key.lower(), value
+    return deployment
 
 
 def setting_for_docker_term(word: str) -> str | None:

@@ -50,6 +50,11 @@ class Deployment:
     left_out: list[str] = field(default_factory=list)
     # The command that the deployment runs instead of the image's command.
     command: Sequence[str] = ()
+    # The spec key that named the deployment, such as `compose`, and that key's value.
+    format: str = ""
+    reference: Any = None
+    # The Compose files that were merged, in order.
+    files: Sequence[Path] = ()
 
     @property
     def notes(self) -> list[str]:

@@ -17,7 +17,7 @@ from matrix.spec.document import read_limited
 from matrix.spec.values import resolve_path
 
 # A quoted value may span several lines, and those lines may look like variables.
-_ENV_FILE_ENTRY = re.compile(
+ENV_FILE_ENTRY = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([\w.\[\]-]+)[ \t]*"""
     r"""(?:[=:][ \t]*(?P<value>"(?:\\[\s\S]|[^"\\])*"|'(?:\\[\s\S]|[^'\\])*'|.*)|\r?$)""",
     re.MULTILINE,
@@ -108,7 +108,7 @@ def _variables_in(path: Path, is_raw: bool) -> dict[str, list[SourceLocation]]:
     text = read_limited(path).decode("utf-8-sig", "replace")
     locations: dict[str, list[SourceLocation]] = {}
     line, position = 1, 0
-    for entry in (_RAW_ENV_FILE_ENTRY if is_raw else _ENV_FILE_ENTRY).finditer(text):
+    for entry in (_RAW_ENV_FILE_ENTRY if is_raw else ENV_FILE_ENTRY).finditer(text):
         line, position = line + text.count("\n", position, entry.start()), entry.start()
         locations.setdefault(entry[1], []).insert(0, SourceLocation(path, line))
     return locations
@@ -214,6 +214,7 @@ class _ServiceLocator:
 
 def add_source_locations(deployment: Deployment, files: Sequence[Path]) -> None:
     """Records in the deployment where each of its keys is written."""
+    deployment.files = files
     service = _ServiceLocator(files, deployment.name)
     for key in deployment.flat_settings:
         locations = service.locate(key, deployment.original_key(key))

@@ -90,6 +90,18 @@ def split_raw_words(text: str, line: int) -> list[str]:
     return [word for kind, word, _ in tokenize(_TOKEN, text, line) if kind == "word"]
 
 
+def located_tokens(text: str) -> Iterator[tuple[str, str, int]]:
+    """Yields the kind, the text and the position of each token. Gaps are skipped."""
+    position = 0
+    while position < len(text):
+        if not (match := _TOKEN.match(text, position)):
+            line = text.count("\n", 0, position) + 1
+            raise ScriptSyntaxError(line, "a quote is never closed. Close the quote.")
+        if match.lastgroup != "gap":
+            yield match.lastgroup or "", match[0], position
+        position = match.end()
+
+
 def _consume_keywords(words: list[str], script: ParsedScript, line: int) -> list[str]:
     for position, word in enumerate(words):
         if word in ("fi", "done", "esac", "}", "else", "elif"):
