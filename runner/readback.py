@@ -41,6 +41,14 @@ def _native_code_digest() -> str:
     )
 
 
+def process_values() -> dict[str, str]:
+    """Returns the read-back values that describe this process's Python and native libraries."""
+    return {
+        "interpreter": short_digest([sys.flags, getattr(sys, "_xoptions", {})]),
+        "installation": _native_code_digest(),
+    }
+
+
 def _container_values(job: WorkerJob, workdir: str) -> dict[str, str]:
     if sys.platform != "linux":
         return {}
@@ -64,7 +72,7 @@ def read_back_settings(job: WorkerJob, workdir: str, runs_in_worker: bool) -> di
     stages = job["stages"]
     steps = list(filter(None, (stages["preprocess"], stages["postprocess"]))) if stages else []
     values = {
-        "interpreter": short_digest([sys.flags, getattr(sys, "_xoptions", {})]),
+        **process_values(),
         "setup": _contents_digest(job["setup"]),
         "stages": short_digest(
             (s["name"], s["function"], _contents_digest(s["file"])) for s in steps
@@ -82,4 +90,6 @@ def read_back_settings(job: WorkerJob, workdir: str, runs_in_worker: bool) -> di
         "program": short_digest(()),
         **_container_values(job, workdir),
     }
-    return {**values, "installation": _native_code_digest()} if runs_in_worker else values
+    if not runs_in_worker:
+        del values["installation"]
+    return values

@@ -48,7 +48,7 @@ def _nodes(model: ProgramModel) -> Iterator[NodeMessage]:
         )
 
 
-def _outputs(model: ProgramModel, in_any_order: bool) -> InputTensors:
+def model_outputs(model: ProgramModel, in_any_order: bool) -> InputTensors:
     outputs = {}
     for number, call in enumerate(model.calls, start=1):
         if in_any_order and not _arrays(call.inputs):
@@ -59,14 +59,14 @@ def _outputs(model: ProgramModel, in_any_order: bool) -> InputTensors:
     return outputs
 
 
-def describe_models(used: list[ProgramModel], in_any_order: bool) -> DescriptionReply:
+def describe_without_outputs(used: list[ProgramModel], in_any_order: bool) -> DescriptionReply:
     """Returns the description of the models that a program has called.
 
     `used` is ordered by first call. `in_any_order` means that several threads make the calls, so
     the order of the calls differs between launches.
     """
     facts: dict[str, str] = {}
-    outputs, inputs = {}, []
+    inputs = []
     for model in used:
         model_facts = model.facts()
         for key in model_facts.keys() & {"runtime", "provider"}:
@@ -79,8 +79,7 @@ def describe_models(used: list[ProgramModel], in_any_order: bool) -> Description
         if shapes and not in_any_order:
             model_facts["inputs"] = "; ".join(shapes)
         facts.update({f"program.{model.name}.{key}": value for key, value in model_facts.items()})
-        outputs.update(_outputs(model, in_any_order))
-    description: DescriptionReply = {
+    return {
         "facts": facts,
         "build_information": used[0].build_information(),
         "found": {
@@ -89,4 +88,11 @@ def describe_models(used: list[ProgramModel], in_any_order: bool) -> Description
             "nodes": [node for model in used for node in _nodes(model)],
         },
     }
+
+
+def describe_models(used: list[ProgramModel], in_any_order: bool) -> DescriptionReply:
+    """Returns the description of the models, with the first piece of their outputs."""
+    description, outputs = describe_without_outputs(used, in_any_order), {}
+    for model in used:
+        outputs.update(model_outputs(model, in_any_order))
     return {**description, "outputs": tensors.encode_outputs(outputs)} if outputs else description

@@ -6,17 +6,18 @@ the program's buffers are allocated.
 
 from __future__ import annotations
 
-import hashlib
+import contextlib
 import mmap
 import os
 import threading
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, ContextManager, Iterator, Protocol, TypeVar
 
 from ..engines.base import InputTensors, ProfiledModel
-from ..timing import clock
-from .frames import FrameRecorder
+from .own_code import calling_line
+from .tree.event_log import EventLog
 
 Result = TypeVar("Result")
 KEPT_FRAMES = 2
@@ -68,11 +69,29 @@ def _content(source: Any) -> mmap.mmap | None:
         return None
 
 
+class CallListener(Protocol):
+    """Receives the start and the end of every call of a model."""
+
+    # The number of frames that have begun.
+    begun: int
+
+    def untimed(self) -> ContextManager[None]: ...
+
+    def prefer(self, is_opened: Callable[[str], bool]) -> None: ...
+
+    def enter(self, model: str) -> None: ...
+
+    def leave(self, model: str) -> None: ...
+
+
 class ModelRecorder:
     """Receives the hooks' reports of each model that a program opens or calls."""
 
-    def __init__(self, frames: FrameRecorder) -> None:
+    def __init__(self, frames: CallListener, log: EventLog | None = None) -> None:
+        """`log` receives each opening of a model, and each model's first call."""
         self.frames = frames
+        self._log = log
+        self._called: set[str] = set()
         self.by_name: dict[str, ProgramModel] = {}
         self.opening_ns = 0
         # True if the program has started an inference that returns before it has finished.
@@ -83,23 +102,37 @@ class ModelRecorder:
         self.runner_thread: int | None = None
         self._by_path: dict[str, ProgramModel] = {}
         self._copied_bytes = 0
-        self._is_forked = False
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(self, "_is_forked", True))
 
     @property
     def is_recording(self) -> bool:
-        """Whether calls are recorded.
-
-        False in a child process, and while the worker replays a call.
-        """
-        return not self._is_forked and threading.get_ident() != self.runner_thread
+        """Whether calls are recorded. False while the runner replays a call."""
+        return threading.get_ident() != self.runner_thread
 
     @property
     def is_copying_calls(self) -> bool:
         # The first frame's inputs are always read, for the batch size.
         frames = KEPT_FRAMES if self.keeps_calls else int(self.batch is None)
         return self.frames.begun <= frames and self._copied_bytes < _MAX_COPIED_BYTES
+
+    def _write(self, kind: str, *values: object) -> None:
+        if self._log:
+            self._log.write(kind, *values)
+
+    @contextlib.contextmanager
+    def _untimed(self) -> Iterator[None]:
+        with self.frames.untimed():
+            began = time.perf_counter_ns()
+            try:
+                yield
+            finally:
+                self._write("untimed", began)
+
+    def _identify(self, source: Any, default_name: str) -> tuple[mmap.mmap | None, str]:
+        """Returns the content and the digest of a model."""
+        import hashlib
+
+        content = _content(source)
+        return content, hashlib.sha256(content or default_name.encode()).hexdigest()
 
     def _name(self, source: Any, default_name: str) -> str:
         name = default_name
@@ -115,12 +148,16 @@ class ModelRecorder:
 
         A model that the program opens again in every frame still has only one record.
         """
+        model = self._find_or_add(source, default_name)
+        self._write("model", model.name)
+        return model
+
+    def _find_or_add(self, source: Any, default_name: str) -> ProgramModel:
         path = os.path.abspath(source) if isinstance(source, (str, os.PathLike)) else ""
         if path in self._by_path:
             return self._by_path[path]
-        with self.frames.untimed():
-            content = _content(source)
-            digest = hashlib.sha256(content or default_name.encode()).hexdigest()
+        with self._untimed():
+            content, digest = self._identify(source, default_name)
             if content and path and hasattr(mmap, "MADV_DONTNEED"):
                 # Otherwise the mapped file would count as part of the program's memory.
                 content.madvise(mmap.MADV_DONTNEED)
@@ -134,12 +171,13 @@ class ModelRecorder:
 
     def open(self, action: Callable[[], Result]) -> Result:
         """Runs an action that opens a model, and adds the action's time to `opening_ns`."""
-        began = clock()
+        began = time.perf_counter_ns()
         try:
             return action()
         finally:
             # The time to open a model after the first frame counts as frame time instead.
-            self.opening_ns += (clock() - began) * (self.frames.begun <= 1)
+            self.opening_ns += (time.perf_counter_ns() - began) * (self.frames.begun <= 1)
+            self._write("open", began, *calling_line())
 
     def copied(self, tensors: dict[Any, Any]) -> InputTensors:
         """Returns copies of the numeric tensors, outside the heap. Any other value becomes None."""
@@ -154,7 +192,7 @@ class ModelRecorder:
             buffer.reshape(array.shape)[...] = array
             return buffer.reshape(array.shape)
 
-        with self.frames.untimed():
+        with self._untimed():
             plain = (np.ndarray, np.generic, int, float)
             return {k: copy(v) if isinstance(v, plain) else None for k, v in tensors.items()}
 
@@ -171,6 +209,7 @@ class ModelRecorder:
             # A frame starts at each call of one model. Use the same model as in the first launch.
             frames.prefer(self.by_name.__contains__)
         frames.enter(model.name)
+        began = 0 if model.name in self._called else time.perf_counter_ns()
         try:
             if (
                 self.is_copying_calls
@@ -182,6 +221,9 @@ class ModelRecorder:
             result = action()
         finally:
             frames.leave(model.name)
+        if began:
+            self._called.add(model.name)
+            self._write("first", began, model.name, self.batch or 0)
         if recorded and self.keeps_calls:
             recorded.outputs = self.copied(outputs(result))
             model.calls.append(recorded)

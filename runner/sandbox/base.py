@@ -56,6 +56,10 @@ class Sandbox:
         self.folder = request.folder
         # The folders that receive the work's writes.
         self.written: list[str] = []
+        # A writable folder for the runner's own files, which is removed with the launch.
+        self.scratch = request.layer
+        # Whether a write to any folder is discarded, and not only a write to `written`.
+        self.discards_writes = False
         # The entries of the environment's description (see fingerprint.py) that the sandbox
         # changes. The values are from before the change, so the sandbox is not reported as a
         # difference between environments.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from .. import folders
-from .base import Sandbox
+from .base import Sandbox, SandboxRequest
 
 # These are the folders of the kernel and of matrix, and installed software that is slow to list.
 _SKIPPED_FOLDERS = re.compile(
@@ -16,6 +16,10 @@ _SKIPPED_FOLDERS = re.compile(
 
 class ContainerSandbox(Sandbox):
     """Adds no restrictions, and detects changed files by listing the container's file system."""
+
+    def __init__(self, request: SandboxRequest) -> None:
+        super().__init__(request)
+        self.discards_writes = not request.allow_writes
 
     def state(self) -> set[object]:
         if self.request.allow_writes:

@@ -109,6 +109,7 @@ def enter(request: SandboxRequest) -> Sandbox:
     if not request.allow_writes:
         view = overlay.OverlayView(request.layer, writable, has_user_namespace)
         root, sandbox.written = view.build(request.persistent_folders), view.written
+        sandbox.scratch, sandbox.discards_writes = working_folder, True
     for path in sockets:
         with contextlib.suppress(OSError):
             os.stat(path)

@@ -14,6 +14,9 @@ from ..channel import RunnerError
 from ..program import changed_files, hooks, idleness, script
 from ..program.frames import MIN_FRAMES, FrameRecorder, FrameTotals
 from ..program.models import ModelRecorder, ProgramModel
+from ..program.tree.call_log import CallLog
+from ..program.tree.event_log import EventLog
+from ..program.tree.observer import TreeObserver
 from ..program.working_folder import choose_working_folder
 from ..protocol import (
     BlockReply,
@@ -60,7 +63,9 @@ class ProgramRunner(WorkRunner):
         # The time that the interpreter took to start.
         self._python_ms = max(0, booted - request["started"]) * 1e3
         self._frames = FrameRecorder(self._counters, script.flush_output)
-        self._models = ModelRecorder(self._frames)
+        self._observer = TreeObserver(self._sandbox, self._job["setup"])
+        self._log = EventLog(self._observer.folder)
+        self._models = ModelRecorder(self._frames, self._log)
         self._error: str | None = None
         self._may_start = threading.Event()
         assert self._sandbox.folder
@@ -95,9 +100,11 @@ class ProgramRunner(WorkRunner):
                 exit_process(0)
 
         def set_up() -> None:
+            if hasattr(os, "register_at_fork"):
+                os.register_at_fork(after_in_child=self._record_as_child)
+            hooks.install(self._models)
             if self._job["setup"]:
                 load_file("setup", self._job["setup"])
-            hooks.install(self._models)
 
         def on_end(error: str | None) -> None:
             self._error = error
@@ -107,6 +114,10 @@ class ProgramRunner(WorkRunner):
         _thread.start_new_thread(serve_in_thread, ())
         self._may_start.wait()
         script.run_as_main(self._program, self._sandbox, set_up, on_end)
+
+    def _record_as_child(self) -> None:
+        """Sends a forked child's calls to its event log, since the child has no frame recorder."""
+        self._models.frames, self._models.runner_thread = CallLog(self._log), None
 
     @property
     def _steady_readings(self) -> list[FrameTotals]:

@@ -5,14 +5,16 @@ Each supported runtime has a module in this package, which defines `install_hook
 
 from __future__ import annotations
 
-import functools
-import importlib
-import importlib.util
 import sys
-from importlib.machinery import ModuleSpec
-from typing import Any, Callable
 
-from ..models import ModelRecorder
+from ..imports import after_import
+
+# Every Python process of a program imports this module, and `typing` is slow to import.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from ..models import ModelRecorder
 
 # The hook module for each runtime's import name, and part of the path of each native library.
 HOOK_MODULES = {"onnxruntime": "onnxruntime", "cv2": "opencv", "openvino": "openvino"}
@@ -24,6 +26,8 @@ def wrap_method(owner: Any, name: str, recorder: ModelRecorder, hook: Callable[.
 
     `hook` receives the original method, followed by the program's arguments.
     """
+    import functools
+
     original = getattr(owner, name, None)
     if original is None:
         return
@@ -45,49 +49,25 @@ def wrap_method(owner: Any, name: str, recorder: ModelRecorder, hook: Callable[.
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
 
 
-class _HookingFinder:
-    """An import finder that hooks a runtime right after the program imports the runtime.
-
-    Importing the runtimes in advance would change the program's order of imports.
-    """
-
-    def __init__(self, recorder: ModelRecorder) -> None:
-        self._recorder = recorder
-        self._not_imported = dict(HOOK_MODULES)
-        self._is_finding = False
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self._not_imported or self._is_finding:
-            return None
-        self._is_finding = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._is_finding = False
-        if spec and spec.loader:
-            spec.loader.exec_module = self._with_hooks(name, spec.loader.exec_module)  # type: ignore[method-assign,assignment]
-        return spec
-
-    def _with_hooks(self, name: str, load: Callable[[Any], None]) -> Callable[[Any], None]:
-        def load_and_hook(module: Any) -> None:
-            # Remove the name first, because OpenCV imports cv2 again while it loads.
-            hook_module = self._not_imported.pop(name, None)
-            if name == "openvino":
-                # Otherwise OpenVINO would send telemetry from a process that is being timed.
-                sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-            load(module)
-            if hook_module:
-                _install_from(hook_module, self._recorder)
-
-        return load_and_hook
+def _block_telemetry() -> None:
+    """Keeps OpenVINO from sending telemetry from a process that is being timed."""
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 
-def _install_from(hook_module: str, recorder: ModelRecorder) -> None:
-    importlib.import_module(f"{__name__}.{hook_module}").install_hooks(recorder)
+def install_from(hook_module: str, recorder: ModelRecorder) -> None:
+    __import__(f"{__name__}.{hook_module}", fromlist=["install_hooks"]).install_hooks(recorder)
+
+
+def watch_runtimes(on_import: Callable[[str], None]) -> None:
+    """Calls `on_import` with the name of a runtime's hook module, once the runtime is imported."""
+    for name, hook_module in HOOK_MODULES.items():
+
+        def after(_: object, hook_module: str = hook_module) -> None:
+            on_import(hook_module)
+
+        after_import(name, after, _block_telemetry if name == "openvino" else None)
 
 
 def install(recorder: ModelRecorder) -> None:
     """Hooks each runtime now if it is already imported, or else when it is imported."""
-    for name in HOOK_MODULES.keys() & sys.modules.keys():
-        _install_from(HOOK_MODULES[name], recorder)
-    sys.meta_path.insert(0, _HookingFinder(recorder))
+    watch_runtimes(lambda hook_module: install_from(hook_module, recorder))
