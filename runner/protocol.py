@@ -333,6 +333,50 @@ class ScriptRequest(TypedDict):
     files: dict[str, str]
 
 
+# Whose code a file is: the user's, an installed library's, the standard library's or the runner's.
+FrameOrigin = Literal["own", "library", "standard", "matrix"]
+# A `wait` is for another thread or process. A `sleep` is for a timer or for input.
+BlockingCall = Literal["wait", "sleep"]
+
+
+class SampledFrame(TypedDict):
+    """One line of a Python function. matrix/results/stacks.py stores most of the fields."""
+
+    name: str
+    file: str
+    line: int
+    first_line: int | None
+    last_line: int | None
+    line_hash: int
+    origin: FrameOrigin
+    # The kind of blocking call that the line's code has, if any.
+    call: BlockingCall | None
+
+
+class ThreadStacks(TypedDict):
+    """The sampled stacks of one thread."""
+
+    # The ids of the thread's process and of its ancestors, the outermost first.
+    processes: list[int]
+    # Each stack as indexes of frames, the outermost first, with its number of samples.
+    stacks: list[tuple[list[int], int]]
+
+
+class StackSamples(TypedDict):
+    """The Python stacks of a process tree, or the reason why they could not be sampled."""
+
+    frames: list[SampledFrame]
+    threads: list[ThreadStacks]
+    seconds: float
+    fault: str | None
+
+
+class FolderReply(TypedDict):
+    """The folder in which the user's code runs, or an empty string if there is none."""
+
+    folder: str
+
+
 class ScriptReply(TypedDict):
     """The exit code, the standard output and the standard error of a script."""
 
@@ -678,6 +722,8 @@ WorkerReply = Union[
     LayerErrorReply,
     AddressSamples,
     CodeLocationsReply,
+    StackSamples,
+    FolderReply,
     ScriptReply,
 ]
 

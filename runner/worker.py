@@ -11,6 +11,7 @@ from .channel import RunnerError, WorkerCrash
 from .probes import probe_runner
 from .process_tree import SYSTEM
 from .protocol import PrepareRequest, ProbeRequest, ReplyEnvelope, WorkerReply
+from .tracer import allow_stack_sampler
 from .work import open_work
 from .work.base import WorkRunner
 
@@ -30,6 +31,7 @@ def _error_envelope(error: Exception) -> ReplyEnvelope:
 
 def main(booted: float) -> None:
     """Serves requests until the input closes. `booted` is when Python was ready, by `time.time`."""
+    allow_stack_sampler()
     SYSTEM.adopt_descendants()
     incoming, outgoing = channel.reserve_standard_streams()
     requests: Iterator[Any] = filter(None, map(channel.parse_message, incoming))

@@ -234,6 +234,18 @@ class FunctionGap(StoredModel):
     caller: CallSite | None = None
 
 
+class SampledTimes(StoredModel):
+    """The times that the functions of a comparison divide, and the sampling behind them."""
+
+    # The phase of a program that was sampled.
+    phase: ProgramPhase | None
+    baseline: float
+    candidate: float
+    # The sampled launches of each side, and the sampled time of both sides together.
+    launches: int
+    seconds: float
+
+
 class PhaseGap(StoredModel):
     """The gap in one phase of a program's run. The times of the steady phase are per frame."""
 
@@ -445,6 +457,7 @@ class Comparison(StoredModel):
     functions: list[FunctionGap] = []
     # Why Python stacks were not sampled, or why no function is named.
     function_notes: list[str] = []
+    sampled: SampledTimes | None = None
     layers: list[LayerGap] = []
     unexplained_share: float | None = None
     # The gap in the separate pass that timed the layers, which the layers' shares refer to. The

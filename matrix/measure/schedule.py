@@ -13,12 +13,14 @@ from matrix.compare.upgrade_comparisons import judge_upgrade, upgrade_pairs
 from matrix.compare.upgrades import runtime_only_settings
 from matrix.compare.verdict import INTERIM_ANALYSES, Judgement, pair_launches
 from matrix.launch.connection import LaunchTarget
+from matrix.measure.extra_launches import ExtraLaunchGroup
 from matrix.measure.forecast import DurationForecast
 from matrix.measure.free_runs import FreeRunScheduler
 from matrix.measure.group import EnvironmentGroup, has_one_survivor
 from matrix.measure.interleaved import InterleavedGroup
 from matrix.measure.options import MeasureOptions, budget_clock, excluded_from_budget
 from matrix.metrics import METRICS
+from matrix.probes import new_probes
 from matrix.progress import Progress
 from matrix.results.run_folder import RunFolder
 from matrix.work import WorkOpener, work_kind
@@ -71,6 +73,8 @@ class Scheduler:
         try:
             for workload, targets in workloads.items():
                 self._measure_workload(workload, targets)
+            for workload, targets in workloads.items() if self._options.layers else ():
+                self._probe_after_verdicts(workload, targets)
             return self._has_measured or not any(workloads.values())
         finally:
             self._run.manifest.seconds += self._options.clock() - began
@@ -184,6 +188,30 @@ class Scheduler:
         )
         if baseline and not is_compared and not self._is_done(workload, baseline, baseline):
             self._measure_together(workload, baseline, [])
+
+    def _probe_after_verdicts(self, workload: str, targets: list[LaunchTarget]) -> None:
+        """Gives the probes extra launches of the baseline and of each candidate."""
+        measured = {
+            target.name: target
+            for target in targets
+            if self._series(workload, target.name).launches
+            and workload not in self._run.environment(target.name).failures
+        }
+        if not (baseline := measured.pop(self._run.manifest.baseline, None)):
+            return
+        for candidate in measured.values():
+            group = ExtraLaunchGroup(
+                self._run,
+                workload,
+                (baseline, candidate),
+                self._options,
+                self._open_work,
+                self._limit,
+                lambda activity: self._progress.status(f"Measuring {workload}: {activity}"),
+            )
+            with contextlib.closing(group):
+                for probe in new_probes():
+                    probe.record_after_verdict(group)
 
     def _measure_together(
         self, workload: str, baseline: LaunchTarget | None, candidates: list[LaunchTarget]

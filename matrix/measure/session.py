@@ -64,7 +64,7 @@ class PreparedSpec:
             for work_files in self.work.values()
             # A program may write to its folder and still be the same program.
             for file_set in work_files.file_sets
-            if file_set is not work_files.folder
+            if file_set is not work_files.folder and file_set is not work_files.stack_sampler
         ]
 
     def open_run(self, folder: Path, resume: bool = False) -> RunFolder:

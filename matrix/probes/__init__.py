@@ -6,6 +6,7 @@ from matrix.probes.energy import EnergyProbe
 from matrix.probes.heap import HeapTrimProbe
 from matrix.probes.layers import LayerProbe
 from matrix.probes.native_samples import NativeSampleProbe
+from matrix.probes.stacks import StackProbe
 
 # Probes add to a comparison in this order, so a probe may read what the earlier ones have added.
 PROBES: list[type[Probe]] = [
@@ -14,6 +15,7 @@ PROBES: list[type[Probe]] = [
     LayerProbe,
     CounterProbe,
     NativeSampleProbe,
+    StackProbe,
 ]
 
 

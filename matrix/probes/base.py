@@ -13,7 +13,8 @@ from matrix.compare.verdict import Judgement, Thresholds
 from matrix.errors import MatrixError
 from matrix.protocol import BlockReply, BlockSize
 from matrix.results.run_folder import RunFolder
-from matrix.results.samples import RecordedLaunch, StoredModel
+from matrix.results.samples import ProgramPhase, RecordedLaunch, StoredModel
+from matrix.work.base import ProbedLaunch, Work
 from matrix.work.recorder import WorkerRecorder
 
 # An estimated gap of this many tolerances is worth explaining.
@@ -118,9 +119,31 @@ class ComparedPair:
     thresholds: Thresholds
 
     @property
+    def metric(self) -> str:
+        return self.baseline.run.manifest.metric
+
+    @property
     def have_same_model(self) -> bool:
         old, new = (side.fingerprint for side in (self.baseline, self.candidate))
         return old.hashes_of("model") == new.hashes_of("model")
+
+
+class JudgedGroup(Protocol):
+    """The view that a probe has of two environments after the verdict on them."""
+
+    pair: ComparedPair
+    # The baseline's recorder, then the candidate's. A record becomes a part of a timed launch.
+    recorders: list[WorkerRecorder]
+    show_progress: Callable[[str], None]
+
+    def fresh_work(self, recorder: WorkerRecorder) -> Work:
+        """Returns an environment's work, ready for a new launch."""
+
+    def launch_plan(self, recorder: WorkerRecorder, phase: ProgramPhase | None) -> ProbedLaunch:
+        """Returns the size of a launch that repeats one phase of the timed launches."""
+
+    def can_afford(self, phase: ProgramPhase | None, required_rounds: int) -> bool:
+        """Returns whether the required launch rounds fit the time, or else one optional round."""
 
 
 class Probe:
@@ -149,6 +172,9 @@ class Probe:
         This replaces `record` in a group that has a program. A program runs its own loop (a free
         run), so the environments run one after another and there are no rounds.
         """
+
+    def record_after_verdict(self, group: JudgedGroup) -> None:
+        """Runs the probe in extra launches, which are not timed. Experiments leave this out."""
 
     def store(self, recorder: WorkerRecorder, record: StoredModel) -> None:
         """Appends the record to samples.jsonl, as a part of the recorder's current launch."""

@@ -719,6 +719,12 @@ class Settings(StrictModel):
         return [model for model in (self.model, *self.streams, *self.replicas) if model]
 
     @property
+    def runs_user_python(self) -> bool:
+        """Whether the work may run the user's Python code: an application, or a stage's script."""
+        steps = self.stages.steps.values() if self.stages else ()
+        return bool(self.application) or any(":" in step for step in steps)
+
+    @property
     def user_work(self) -> ProgramConfig | ServerConfig | CommandConfig | None:
         """The user's own program, server or command, if one is set. Each runs in a sandbox."""
         return self.application or self.command

@@ -16,6 +16,7 @@ from matrix.launch.job import (
 )
 from matrix.launch.supervisor_client import MAX_LOG_LENGTH
 from matrix.launch.supervisor_pool import SupervisorPool
+from matrix.machine.file_set import FileSet
 from matrix.protocol import (
     BlockReply,
     BlockSize,
@@ -34,6 +35,7 @@ from matrix.protocol import (
     WorkerReplies,
     WorkerRequest,
 )
+from matrix.results.samples import ProgramPhase, ProgramRun
 from matrix.spec.settings import Settings
 
 _EXCLUSIVE_MODE_ADVICE = (
@@ -42,6 +44,8 @@ _EXCLUSIVE_MODE_ADVICE = (
 )
 # A step that builds or compiles gets this many timeouts of extra time.
 BUILD_STEP_FACTOR = 10
+# A launch that a probe watches may take this many times as long as a timed launch.
+SLOWDOWN_UNDER_PROBE = 4
 _WORKER_TIMEOUT_FRACTION = 0.75
 
 
@@ -66,6 +70,20 @@ class WorkerFingerprint:
     tensorrt: TensorRtBuild | None = None
     # The file of output tensors. Each piece is fetched from the worker when the iterator is read.
     outputs: Iterator[bytes] | None = None
+
+
+@dataclass(frozen=True)
+class ProbedLaunch:
+    """The size of a launch that runs only so that a probe can watch it."""
+
+    # For a program: the phase to watch, the frames to run, the expected duration of the launch,
+    # and a timed launch to imitate.
+    phase: ProgramPhase | None
+    frames: int
+    seconds: float
+    timed_run: ProgramRun | None
+    # For work that is timed in blocks: the one block to watch.
+    block: BlockSize
 
 
 class Work:
@@ -252,12 +270,15 @@ class Work:
         Returns None if the window asks for a pause every few frames and the work has reached such a
         pause. `continue_free_run` then runs the next frames.
         """
-        self._restart(self._jobs()[0], variables or {})
+        self._prepare_free_run(window, variables or {})
+        return self.continue_free_run()
+
+    def _prepare_free_run(self, window: FrameWindow, variables: dict[str, str]) -> None:
+        self._restart(self._jobs()[0], variables)
         self._has_run = True
         self._require_same_files()
         # The worker times out before matrix does, because the worker can report the cause.
         self._window = {**window, "patience": self._timeout * _WORKER_TIMEOUT_FRACTION}
-        return self.continue_free_run()
 
     def continue_free_run(self) -> FreeRunReply | None:
         """Resumes a free run. Returns None if the work has paused again."""
@@ -327,6 +348,29 @@ class Work:
         }
         self._send(request, replica=None if all_replicas else 0)
         return self._replies(activity, seconds)[0]
+
+    def path_of(self, files: FileSet) -> str:
+        """Returns the path of one of the work's files inside the environment."""
+        return self._connection.path_of(files)
+
+    def _start_probed_launch(self, plan: ProbedLaunch, variables: dict[str, str]) -> WorkerRequest:
+        """Starts a fresh worker, and returns the request that runs the part to be watched."""
+        self.compile()
+        self.reload(variables)
+        return {"op": "block", "size": plan.block, "stream": None}
+
+    def launch_under_probe(
+        self, probe: str, arguments: dict[str, Any], plan: ProbedLaunch, variables: dict[str, str]
+    ) -> Any:
+        """Runs one untimed launch, and returns the reply to the probe's step `sample`.
+
+        That step gets a `request` among its arguments, and must have the worker answer it.
+        """
+        arguments = {**arguments, "request": self._start_probed_launch(plan, variables)}
+        seconds = plan.seconds * SLOWDOWN_UNDER_PROBE
+        reply = self.ask_probe(probe, "sample", arguments, "being sampled", seconds)
+        self.stop()
+        return reply
 
     def failure(self, cause: str) -> EnvironmentFailure:
         """Returns an error for this environment, with the environment's log."""

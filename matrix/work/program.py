@@ -6,9 +6,9 @@ The program runs its own loop while the worker records the times. A frame is one
 from matrix.launch.connection import LaunchTarget, WorkerPaths
 from matrix.launch.job import frame_window
 from matrix.launch.supervisor_pool import SupervisorPool
-from matrix.protocol import FreeRunReply, ProgramJob, WorkerJob
+from matrix.protocol import FreeRunReply, ProgramJob, WorkerJob, WorkerRequest
 from matrix.spec.settings import Settings
-from matrix.work.base import Work, WorkerFingerprint
+from matrix.work.base import SLOWDOWN_UNDER_PROBE, ProbedLaunch, Work, WorkerFingerprint
 from matrix.workload.program_folder import files_needed
 
 
@@ -69,6 +69,20 @@ class ProgramWork(Work):
         self.replace_used_container()
         # With `keeps_calls`, the worker copies the first model calls, which the probes need.
         self.start_free_run(frame_window(keeps_calls=True), variables)
+
+    def _start_probed_launch(self, plan: ProbedLaunch, variables: dict[str, str]) -> WorkerRequest:
+        # The program pauses once, where its start-up ends, unless the whole run is watched.
+        window = frame_window(
+            plan.frames,
+            plan.seconds * SLOWDOWN_UNDER_PROBE,
+            plan.timed_run.lead if plan.timed_run else None,
+            pauses_every=None if plan.phase == "whole" else plan.frames,
+        )
+        if plan.phase == "steady":
+            self.start_free_run(window, variables)
+        else:
+            self._prepare_free_run(window, variables)
+        return {"op": "run_freely", "window": self._window}
 
     def continue_free_run(self) -> FreeRunReply | None:
         if not (reply := super().continue_free_run()):

@@ -16,6 +16,7 @@ from matrix.workload.model import ModelFile, load_model
 from matrix.workload.npm import fetch_library
 from matrix.workload.precision import convert_to_precision
 from matrix.workload.program_folder import folder_to_send, script_path
+from matrix.workload.stack_sampler import stack_sampler
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,8 @@ class WorkFiles:
     compile_inputs: FileSet | None = None
     # A program's folder, if the environment cannot access the original.
     folder: FileSet | None = None
+    # The executable that samples Python stacks, if the work runs the user's Python code.
+    stack_sampler: FileSet | None = None
 
     @property
     def streams(self) -> list[StreamFiles]:
@@ -52,7 +55,7 @@ class WorkFiles:
             for stream in self.streams
             for file_set in (stream.model.files, stream.inputs.files)
         ]
-        others = filter(None, [self.npm, self.compile_inputs, self.folder])
+        others = filter(None, [self.npm, self.compile_inputs, self.folder, self.stack_sampler])
         return list(dict.fromkeys([*data, *self.scripts.values(), *others]))
 
 
@@ -152,4 +155,5 @@ class WorkFilesBuilder:
             with errors_at_key(environment, "program"):
                 folder = folder_to_send(settings.program, may_be_in_image=settings.uses_user_image)
         scripts = {path: self._scripts[path] for path in paths}
-        return WorkFiles(replicas, scripts, npm, compile_inputs, folder)
+        sampler = stack_sampler() if settings.runs_user_python else None
+        return WorkFiles(replicas, scripts, npm, compile_inputs, folder, sampler)

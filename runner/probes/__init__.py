@@ -13,7 +13,11 @@ import importlib
 from .base import ProbeRunner
 
 # The module of each probe, and its class. A module is imported at the probe's first request.
-PROBE_RUNNERS = {"layers": "LayerProbeRunner", "native_samples": "NativeSampleProbeRunner"}
+PROBE_RUNNERS = {
+    "layers": "LayerProbeRunner",
+    "native_samples": "NativeSampleProbeRunner",
+    "stacks": "StackProbeRunner",
+}
 
 
 @functools.lru_cache(maxsize=None)

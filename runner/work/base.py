@@ -89,6 +89,11 @@ class WorkRunner(ABC):
         """
         return None
 
+    @property
+    def own_code_folder(self) -> str:
+        """The folder in which the user's code runs, or an empty string if there is none."""
+        return (self._sandbox.folder if self._sandbox else None) or ""
+
     def _counters_match_timed_work(self) -> bool:
         """Returns whether the system's counters for this process tree cover just what is timed."""
         return not self._job["browser"]

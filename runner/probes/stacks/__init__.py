@@ -1,0 +1,38 @@
+"""Samples the Python stacks of a worker's process tree while the worker answers one request."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, cast
+
+from ...protocol import FolderReply, ProbeRequest, StackSamples, WorkerReplies
+from ..base import AskWorkers, ProbeRunner
+
+if TYPE_CHECKING:
+    from ...work.base import WorkRunner
+
+
+class StackProbeRunner(ProbeRunner):
+    """The probe that samples Python stacks. Its only step is `sample`."""
+
+    def supervise(self, request: ProbeRequest, pid: int, ask_workers: AskWorkers) -> WorkerReplies:
+        from .py_spy import PySpy
+        from .sources import SourceIndex
+
+        arguments = request["arguments"]
+        with PySpy(arguments["sampler"], pid) as sampler:
+            result = ask_workers(sampler.until_exit()) if not sampler.fault else None
+            frames, threads = sampler.read()
+        folder = cast(FolderReply, result["replies"][0])["folder"] if result else ""
+        sources = SourceIndex(folder, arguments["scripts"])
+        samples: StackSamples = {
+            "frames": [sources.describe(*frame) for frame in frames],
+            "threads": threads,
+            "seconds": sampler.seconds,
+            "fault": sampler.fault,
+        }
+        return {"replies": [samples], "frozen": result["frozen"] if result else True}
+
+    def sample(self, work: WorkRunner, request: Any, **_: object) -> FolderReply:
+        """Answers an ordinary request, which keeps the work running during the sampling."""
+        work.operations()[request["op"]](request)
+        return {"folder": work.own_code_folder}
