@@ -14,6 +14,7 @@ from typing import Iterable
 
 from . import emulation, hardware, system
 from .system import read_field, read_text
+from .thread_pools import pool_facts
 
 _VARIABLES = re.compile(
     r"(OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|VECLIB|TBB|NUMEXPR|NPY|OPENCV|ORT|OV|ONEDNN|DNNL|CUDNN|CUBLAS"
@@ -95,7 +96,9 @@ def process_facts() -> dict[str, str]:
     }
     if threads := read_field(read_text("/proc/self/status"), "Threads"):
         facts["threads.process"] = threads
-    for path in sorted({line.split()[-1] for line in read_text("/proc/self/maps").splitlines()}):
+    mapped_files = sorted({line.split()[-1] for line in read_text("/proc/self/maps").splitlines()})
+    facts.update(pool_facts(mapped_files))
+    for path in mapped_files:
         name = os.path.basename(path)
         if match := _LIBRARIES.match(name):
             facts[f"libraries.{match.group()}"] = name

@@ -29,6 +29,7 @@ from matrix.cli import (
     replay,
     report,
     run,
+    tune,
     why,
 )
 from matrix.cli.console import print_json, print_note
@@ -44,7 +45,7 @@ app = typer.Typer(
 )
 # --help lists the commands in this order.
 _COMMANDS: tuple[Callable[..., object], ...] = (
-    *(why.why, init.init, plan.plan, build.build, run.run, run.merge),
+    *(why.why, tune.tune, init.init, plan.plan, build.build, run.run, run.merge),
     *(investigate.explain, investigate.bisect, investigate.extract, doctor.doctor, build.clean),
     *(report.report, bundle.bundle, replay.replay, capture.capture, diff.diff),
     *(editor_support.schema, editor_support.completion),

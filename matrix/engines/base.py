@@ -8,6 +8,7 @@ from matrix.engines.formats import ModelFormat
 from matrix.engines.onnx_format import ONNX
 from matrix.engines.settings import EngineSettings
 from matrix.engines.source_builds import SourceBuild
+from matrix.engines.tuning import RuntimeTuning
 from matrix.errors import ConflictFixes
 
 # The dotted key of a setting that the engine cannot apply, and the reason. None means no problem.
@@ -52,6 +53,8 @@ class Engine:
     # The environment variable that sizes the default thread pool, and the first release that reads
     # the variable.
     thread_variable: tuple[str, str] | None = None
+    # What `matrix tune` can change in this runtime. None if it can change nothing.
+    tuning: RuntimeTuning | None = None
     # The runtime's import name, and the distributions that provide that module, most common first.
     module = ""
     distributions: tuple[str, ...] = ()

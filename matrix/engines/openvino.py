@@ -16,6 +16,7 @@ from matrix.engines.formats import (
     parse_dimension,
 )
 from matrix.engines.onnx_format import ONNX
+from matrix.engines.openvino_tuning import OpenVINOTuning
 from matrix.engines.settings import EngineSettings
 from matrix.errors import MatrixError
 
@@ -57,6 +58,7 @@ def _read_ir(path: Path, fetch: FileFetcher) -> ModelContents:
 
 class OpenVINOEngine(Engine):
     name = module = "openvino"
+    tuning = OpenVINOTuning()
     binary_name_pattern = r"libopenvino|_pyopenvino"
     distributions = ("openvino", "conda:openvino")
     formats = (ONNX, ModelFormat("OpenVINO IR", (".xml",), "FILE.xml", _read_ir))

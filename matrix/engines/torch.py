@@ -23,6 +23,7 @@ from matrix.engines.formats import (
     check_download_complete,
 )
 from matrix.engines.settings import EngineSettings
+from matrix.engines.torch_tuning import TorchTuning
 from matrix.errors import ConflictFixes, MatrixError, SettingsConflict
 
 # The keys are the values of ScalarType in the schema of torch.export.
@@ -137,6 +138,7 @@ def _uses_torch_compile(settings: EngineSettings) -> bool:
 
 class TorchEngine(Engine):
     name = module = "torch"
+    tuning = TorchTuning()
     binary_name_pattern = r"lib(torch|c10)"
     distributions = ("torch", "conda:pytorch")
     formats = (

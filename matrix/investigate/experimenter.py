@@ -226,8 +226,13 @@ class Experimenter:
             "folder": str(self.folder),
         }
 
+    @property
+    def seconds_left(self) -> float:
+        """What is left of the budget that the user has set, or infinity without one."""
+        return (self.budget or math.inf) - self._spent_seconds
+
     def _prepare(self, environments: list[Environment]) -> PreparedSpec:
-        if self._spent_seconds + self._launch_round_seconds >= (self.budget or math.inf):
+        if self._launch_round_seconds >= self.seconds_left:
             raise OutOfBudget
         spec = dataclasses.replace(
             self._spec, environments=environments, baseline=environments[0].name
@@ -235,12 +240,16 @@ class Experimenter:
         return prepare(spec, self._progress)
 
     def _measure(
-        self, prepared: PreparedSpec, folder: Path, options: MeasureOptions
+        self,
+        prepared: PreparedSpec,
+        folder: Path,
+        options: MeasureOptions,
+        phase: ProgramPhase | None = None,
     ) -> ExperimentResult:
         # The investigation's folder may already hold the folders of its experiments.
         begin = resume_run if (folder / MANIFEST_FILE).is_file() else create_run
         run = begin(folder, prepared.spec, prepared.file_digests)
-        run.manifest.screening, run.manifest.phase = options.screening, self._phase
+        run.manifest.screening, run.manifest.phase = options.screening, phase or self._phase
         budget_left = self.budget and self.budget - self._spent_seconds
         # The budget does not count `starting_seconds`, the time to start workers and load models.
         seconds_before = run.manifest.seconds - run.manifest.starting_seconds
@@ -364,12 +373,39 @@ class Experimenter:
             return None
         prepared = self._prepare(environments)
         identity = run_identity_hash(prepared.spec, prepared.file_digests), options.screening
-        folders = (
-            self.folder / "steps" / str(number)
-            for number in itertools.count(self.measurement_count)
-        )
-        folder = self._steps.setdefault(identity, next(filter(is_empty_folder, folders)))
+        folder = self._steps.setdefault(identity, self._new_step_folder())
         return self._measure(prepared, folder, options)
+
+    def _new_step_folder(self) -> Path:
+        numbers = itertools.count(self.measurement_count)
+        return next(filter(is_empty_folder, (self.folder / "steps" / str(n) for n in numbers)))
+
+    def run_trial(
+        self,
+        environments: list[Environment],
+        options: MeasureOptions,
+        phase: ProgramPhase | None = None,
+        timeout: float = math.inf,
+        is_main: bool = False,
+    ) -> ExperimentResult:
+        """Measures in new launches, and never continues from the samples of an earlier experiment.
+
+        `timeout` can shorten the spec's timeout. With `is_main`, the reports describe this run.
+        """
+        prepared = self._prepare(environments)
+        spec = prepared.spec.with_run_settings(timeout=min(timeout, self._spec.run.timeout))
+        folder = self.folder if is_main else self._new_step_folder()
+        if not is_main:
+            self._steps[str(folder), options.screening] = folder
+        return self._measure(dataclasses.replace(prepared, spec=spec), folder, options, phase)
+
+    def make_main(self, trial: ExperimentResult) -> None:
+        """Moves a trial's results to the investigation's folder, for the reports to describe."""
+        step = trial.run.folder
+        self._steps = {key: folder for key, folder in self._steps.items() if folder != step}
+        for entry in list(step.iterdir()):
+            entry.rename(self.folder / entry.name)
+        step.rmdir()
 
     def screen(self, environments: list[Environment], launches: int) -> ExperimentResult | None:
         """Runs a few launches without a control. The result guides a search but proves nothing."""

@@ -1,6 +1,6 @@
 """Implements `matrix why`, which builds a spec from two arguments and explains their gap."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,20 +54,24 @@ def _default_program_settings(keys: list[str]) -> WrittenSettings:
     return {} if builds or has_location else {"launcher": HOST_LAUNCHER, "interpreter": python}
 
 
-def _environments(
-    sides: tuple[WhyArgument, WhyArgument], shared: WrittenSettings
-) -> dict[str, WrittenSettings]:
+def _settings_of(sides: Sequence[WhyArgument], shared: WrittenSettings) -> list[WrittenSettings]:
     base = next((side.settings for side in sides if not side.is_change), None)
     if base is None:
-        keys = [*shared, *sides[0].settings, *sides[1].settings]
+        keys = [*shared, *(key for side in sides for key in side.settings)]
         base = (
             _default_program_settings(keys)
             if shared.keys() & {"program", "server.requests"}
             else {}
         )
-    settings = [
+    return [
         _apply_changes(base, side.settings) if side.is_change else side.settings for side in sides
     ]
+
+
+def _environments(
+    sides: tuple[WhyArgument, WhyArgument], shared: WrittenSettings
+) -> dict[str, WrittenSettings]:
+    settings = _settings_of(sides, shared)
     if settings[0] == settings[1]:
         raise MatrixError("FAST and SLOW are the same. Name two environments.")
     names = [side.name for side in sides]
@@ -86,6 +90,16 @@ def why_spec(
     environments = _environments((parse_why_argument(fast), parse_why_argument(slow)), shared)
     document = as_document({**shared, "environments": environments}, "")
     return parse_spec(document, Path(f"{RUN_NAME}.yaml"), default_launcher)
+
+
+def target_spec(
+    target: str, shared: WrittenSettings, path: Path, default_launcher: Callable[..., str]
+) -> Spec:
+    """Builds a spec with one environment, from an argument in any form that a side can have."""
+    side = parse_why_argument(target)
+    environments = {side.name: _settings_of([side], shared)[0]}
+    document = as_document({**shared, "environments": environments}, "")
+    return parse_spec(document, path, default_launcher)
 
 
 def explain_why(

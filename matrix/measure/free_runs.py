@@ -338,8 +338,9 @@ class FreeRunScheduler:
         if self._can_pause_next_round(count):
             self._run_paused_launch_round(title, self._window, end - self._options.clock())
         else:
+            steady = self._options.steady_seconds
             self._run_launch_round(
-                title, self._window, lambda _: (end - self._options.clock(), None)
+                title, self._window, lambda _: (end - self._options.clock(), steady)
             )
         launches = [recorder.launch for recorder in self._group.recorders if recorder.start.free]
         is_complete = all(launch.has_ended or launch.frames >= self._window for launch in launches)

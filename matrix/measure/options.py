@@ -34,6 +34,8 @@ class MeasureOptions:
     limit: float | None = None
     # The frames that a program runs in each launch. With None, a pilot launch decides the number.
     frames: int | None = None
+    # A launch of a program also stops this many seconds after its start-up.
+    steady_seconds: float | None = None
     # Measuring also stops once the gap cannot be larger than this log ratio.
     small_enough_gap: float = 0
     clock: Callable[[], float] = time.monotonic

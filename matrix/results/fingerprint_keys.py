@@ -23,7 +23,9 @@ _AFFECTS_SPEED = re.compile(
     r"|build\.(.*\.)?(Baseline|Dispatched code generation|Configuration|Parallel framework"
     r"|Intel IPP|NVIDIA CUDA|cuDNN|build type)"
 )
-_NOT_COMPARED = re.compile(r"gpu\.now\..*|runtime|program_source|(program\..*\.)?fallback")
+_NOT_COMPARED = re.compile(
+    r"gpu\.now\..*|pools\..*|runtime|program_source|(program\..*\.)?fallback"
+)
 # The absence of these keys is not a difference. Some systems cannot report them, and older
 # fingerprints lack `vm`. A threaded program's first inputs depend on chance, and a module that one
 # environment never imported was not examined.
@@ -43,7 +45,7 @@ def is_known_to_affect_speed(key: str) -> bool:
 
 
 def is_compared(key: str) -> bool:
-    """Returns False for momentary state, and for a fact that the package list repeats."""
+    """Returns False for momentary state, and for a fact that follows from other facts."""
     return not _NOT_COMPARED.fullmatch(key)
 
 

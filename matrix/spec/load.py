@@ -44,8 +44,11 @@ class Spec:
     def environment(self, name: str) -> Environment:
         return find_environment(self.environments, name)
 
+    def with_run_settings(self, **changes: object) -> "Spec":
+        return replace(self, run=self.run.model_copy(update=changes))
+
     def with_budget(self, seconds: float | None) -> "Spec":
-        return replace(self, run=self.run.model_copy(update={"budget": seconds}))
+        return self.with_run_settings(budget=seconds)
 
     def with_workload_names(self, workloads: list[str]) -> "Spec":
         """Returns the spec with its only workload renamed to match a stored run.

@@ -35,6 +35,7 @@ CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 _LEVELS = {"off": "DISABLE_ALL", "disable": "DISABLE_ALL", "on": "ENABLE_ALL"}
+_SPINNING = "session.intra_op.allow_spinning"
 _CONFIG_PREFIXES = ("session.", "optimization.", "ep.", "mlas.", "memory.")
 # These providers have separate thread pools, which the session's thread count does not control.
 _THREAD_OPTIONS = {
@@ -267,8 +268,10 @@ class OnnxRuntimeModel:
         values.update(
             {name: str(getattr(session, name)) for name in READ_BACK if hasattr(session, name)}
         )
-        # Configuration entries are not read back: onnxruntime returns an entry even if this release
-        # ignores the entry.
+        # onnxruntime returns a configuration entry even if this release ignores the entry. Only the
+        # entry that every supported release obeys is therefore read back.
+        with contextlib.suppress(RuntimeError):
+            values[_SPINNING] = session.get_session_config_entry(_SPINNING)
         return {f"options.{name}": value for name, value in values.items()}
 
     def describe(self) -> DescriptionReply:

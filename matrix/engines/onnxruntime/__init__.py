@@ -12,6 +12,7 @@ from matrix.engines.onnxruntime import gpu_wheels
 from matrix.engines.onnxruntime.ort_format import ORT
 from matrix.engines.onnxruntime.repro_script import ARENA_SHRINKAGE_OPTION, script_lines
 from matrix.engines.onnxruntime.source_build import plan_source_build
+from matrix.engines.onnxruntime.tuning import THREAD_VARIABLE, OnnxRuntimeTuning
 from matrix.engines.settings import EngineSettings
 from matrix.engines.source_builds import SourceBuild
 from matrix.errors import ConflictFixes, SettingsConflict
@@ -61,8 +62,8 @@ class OnnxRuntimeEngine(Engine):
         "ep.*",
     )
     thread_option = "intra_op_num_threads"
-    # Release 1.29 is the first that reads the variable.
-    thread_variable = ("ORT_INTRA_OP_NUM_THREADS", "1.29")
+    thread_variable = THREAD_VARIABLE
+    tuning = OnnxRuntimeTuning()
     options = {
         "graph_optimization_level": OPTIMIZATION_LEVELS + _NATIVE_LEVELS,
         "execution_mode": ("sequential", "parallel", "ort_sequential", "ort_parallel"),

@@ -35,7 +35,7 @@ def _as_digit(value: str) -> str:
     return str(int(is_on(value))) if value.lower() in BOOLEAN_VALUES else value
 
 
-def _session_line(name: str, value: str, config_prefixes: tuple[str, ...]) -> str | None:
+def session_line(name: str, value: str, config_prefixes: tuple[str, ...]) -> str | None:
     """Returns the line that sets a session option, or None for any other option."""
     word = value.lower().replace("ort_enable_", "").replace("ort_", "").replace("_all", "")
     if name == "graph_optimization_level":
@@ -110,7 +110,7 @@ def script_lines(settings: EngineSettings, config_prefixes: tuple[str, ...]) -> 
         if device in _THREAD_OPTIONS:
             provider_options[_THREAD_OPTIONS[device]] = str(settings.threads)
     for name, value in settings.options.items():
-        if line := _session_line(name, value, config_prefixes):
+        if line := session_line(name, value, config_prefixes):
             lines.append(line)
         elif name != "io_binding":
             provider_options[name] = _provider_value(settings, name, value)

@@ -10,6 +10,7 @@ from matrix.catalogue import (
 from matrix.engines.base import BOOLEAN_VALUES, Engine, SettingProblem, is_on
 from matrix.engines.cuda_plan import CudaPlan
 from matrix.engines.opencv.source_build import plan_source_build
+from matrix.engines.opencv.tuning import OpenCVTuning
 from matrix.engines.settings import EngineSettings
 from matrix.engines.source_builds import SourceBuild
 from matrix.errors import ConflictFixes, SettingsConflict
@@ -20,6 +21,7 @@ _GUI_DISTRIBUTIONS = ("opencv-python", "opencv-contrib-python")
 
 class OpenCVEngine(Engine):
     name = "opencv"
+    tuning = OpenCVTuning()
     binary_name_pattern = r"cv2\.|libopencv_"
     module = "cv2"
     distributions = (

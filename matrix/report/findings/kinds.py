@@ -10,7 +10,8 @@ from matrix.investigate.findings.base import InvestigationResult
 from matrix.investigate.findings.bisection import Bisection
 from matrix.investigate.findings.explanation import Explanation
 from matrix.investigate.findings.extraction import Extraction
-from matrix.report.findings import bisection, comparison, diff, explanation, extraction
+from matrix.investigate.findings.tuning import Tuning
+from matrix.report.findings import bisection, comparison, diff, explanation, extraction, tuning
 from matrix.report.findings.base import Finding, SectionWriter
 from matrix.results.parsing import parse_json_file
 from matrix.results.run_folder import RunFolder
@@ -21,6 +22,7 @@ FINDINGS: dict[type[Finding], SectionWriter[Any]] = {
     Explanation: explanation.sections,
     Bisection: bisection.sections,
     Extraction: extraction.sections,
+    Tuning: tuning.sections,
 }
 
 

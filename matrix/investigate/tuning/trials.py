@@ -1,0 +1,285 @@
+"""Runs the launches of a search: builds each combination's environment, measures and checks it."""
+
+import math
+import statistics
+from collections.abc import Iterable
+from dataclasses import replace
+
+from matrix.compare.series import ResultSeries, compare_series_outputs
+from matrix.compare.verdict import INTERIM_ANALYSES
+from matrix.engines.tuning import ChangeKind
+from matrix.errors import EnvironmentFailure, MatrixError
+from matrix.investigate.experimenter import Experimenter, ExperimentResult
+from matrix.investigate.tuning.candidate import (
+    Combination,
+    Remedy,
+    TuningCandidate,
+    merge_remedies,
+)
+from matrix.investigate.tuning.changes import propose_changes
+from matrix.investigate.tuning.observation import Observation
+from matrix.investigate.tuning.remedies import with_remedy
+from matrix.measure import rounds
+from matrix.measure.frame_windows import WHOLE_RUN
+from matrix.measure.options import MeasureOptions
+from matrix.metrics import METRICS
+from matrix.progress import Progress
+from matrix.results.samples import ProgramPhase
+from matrix.spec.environment import Environment
+
+# How long each environment is timed in one launch. A shorter launch would measure saved-up quota.
+_TIMED_SECONDS = 1.0
+# A program that is this many times slower than expected is stopped early.
+_SLOW_FACTOR = 3
+_MIN_FRAMES = 3
+# A program that ends after fewer frames or milliseconds is timed as a whole.
+_STEADY_FRAMES, _STEADY_MS = 5, 300
+# The usual noise of one paired launch, with and without taking turns in blocks.
+_BLOCK_NOISE, _FREE_RUN_NOISE = 0.03, 0.06
+# A candidate that needs this many times the usual launch, and this many seconds, is hanging.
+_HANG_FACTOR, _HANG_SECONDS = 5, 15
+# A control is used in the confirmation if a launch takes less than this.
+_CHEAP_LAUNCH_SECONDS = 1.5
+# The confirmation gets this share of the budget, and at least its first interim analysis.
+_CONFIRMATION_SHARE = 0.4
+
+
+def first_launch(experimenter: Experimenter, target: Environment) -> ExperimentResult:
+    """Launches the deployment once as it is. Raises EnvironmentFailure if it does not run."""
+    options = MeasureOptions(
+        layers=False,
+        control=False,
+        screening=True,
+        max_launches=1,
+        rounds=rounds.MIN_ROUNDS,
+        frames=WHOLE_RUN,
+        steady_seconds=2 * _TIMED_SECONDS,
+    )
+    result = experimenter.run_trial([target], options)
+    if target.name not in result.series:
+        raise EnvironmentFailure(
+            f"{target.name} failed: {result.failure(target.name)} "
+            f"The log is in {result.run.folder}."
+        )
+    return result
+
+
+class MeasuredTrials:
+    """Implements `Trials` with real launches, and keeps track of the time that they take."""
+
+    def __init__(
+        self,
+        experimenter: Experimenter,
+        target: Environment,
+        series: ResultSeries,
+        kinds: Iterable[ChangeKind],
+        progress: Progress,
+    ) -> None:
+        """`series` holds the earlier launches of `target`, the deployment as it is."""
+        self._experimenter = experimenter
+        self.target = target
+        self.folder = experimenter.folder
+        self._kinds = list(kinds)
+        self._progress = progress
+        self._series: dict[frozenset[TuningCandidate], ResultSeries] = {frozenset(): series}
+        # The position of the remedy in use, for each candidate whose first remedy had no effect.
+        self._remedy_positions: dict[TuningCandidate, int] = {}
+        self._outputs_repeat = series.fingerprint.repeatable
+        # Why a candidate cannot be used.
+        self.reasons: dict[TuningCandidate, str] = {}
+        self.budget = math.inf
+        self._spent_seconds = 0.0
+        self._launch_seconds: list[float] = []
+        self._record_cost(series)
+        launch = series.launches[-1]
+        self._runs_freely, self._ends = bool(launch.start.free), launch.has_ended
+        is_brief = launch.frames < _STEADY_FRAMES or launch.steady_ms < _STEADY_MS
+        is_whole = self._ends and is_brief and METRICS[series.run.manifest.metric].is_warm_time
+        self.phase: ProgramPhase | None = None
+        if self._runs_freely:
+            self.phase = "whole" if is_whole else "steady"
+
+    def _record_cost(self, series: ResultSeries) -> None:
+        manifest = series.run.manifest
+        # A budget that the user has set does not count the loading of models.
+        seconds = manifest.seconds - (manifest.starting_seconds if self._experimenter.budget else 0)
+        self._spent_seconds += seconds
+        self._launch_seconds.append(seconds / len(manifest.environments) / len(series.launches))
+
+    @property
+    def launch_seconds(self) -> float:
+        """The usual cost of one launch of one environment."""
+        return statistics.median(self._launch_seconds[-3:])
+
+    @property
+    def seconds_left(self) -> float:
+        return min(self.budget - self._spent_seconds, self._experimenter.seconds_left)
+
+    def limit_to(self, seconds: float) -> None:
+        """Ends the budget this many seconds from now."""
+        self.budget = self._spent_seconds + seconds
+
+    @property
+    def confirmation_seconds(self) -> float:
+        """The shortest time in which a gain can be confirmed."""
+        return 2 * INTERIM_ANALYSES[0] * self.launch_seconds
+
+    @property
+    def expected_noise(self) -> float:
+        return _FREE_RUN_NOISE if self._runs_freely else _BLOCK_NOISE
+
+    def launches_left(self) -> int:
+        reserved = max(self.budget * _CONFIRMATION_SHARE, self.confirmation_seconds)
+        return math.floor((self.seconds_left - reserved) / self.launch_seconds)
+
+    def _series_of(self, combination: Combination) -> ResultSeries:
+        return self._series.get(frozenset(combination)) or self._series[frozenset()]
+
+    def observation(self, combination: Combination) -> Observation:
+        series = self._series_of(combination)
+        return Observation(self.target.settings, series.fingerprint, series.measurement)
+
+    def candidates(self, base: Combination) -> list[TuningCandidate]:
+        return propose_changes(self.observation(base), self._kinds)
+
+    def remedy(self, candidate: TuningCandidate) -> Remedy:
+        return candidate.remedies[self._remedy_positions.get(candidate, 0)]
+
+    def environment(self, combination: Combination) -> Environment:
+        name = " + ".join(candidate.label for candidate in combination) or self.target.name
+        remedy = merge_remedies(map(self.remedy, combination))
+        return with_remedy(self.target, name, remedy, self.folder)
+
+    def _frame_seconds(self, combination: Combination) -> float:
+        return max(1e-6, self._series_of(combination).measurement.mean_ms / 1e3)
+
+    def _frames(self, seconds_per_frame: float) -> int:
+        frames = max(_MIN_FRAMES, math.ceil(_TIMED_SECONDS / seconds_per_frame)) + 1
+        return WHOLE_RUN if self._ends else frames
+
+    def _rounds(self) -> int:
+        blocks = self._series_of(()).launches[-1].blocks
+        block_seconds = statistics.fmean(block.lanes[0].wall_ns for block in blocks) / 1e9
+        affordable = round(_TIMED_SECONDS / block_seconds)
+        return max(rounds.MIN_ROUNDS_OVER_BUDGET, min(rounds.DEFAULT_ROUNDS, affordable))
+
+    def _run(
+        self, environments: list[Environment], options: MeasureOptions, is_main: bool = False
+    ) -> ExperimentResult:
+        timeout = max(_HANG_SECONDS, _HANG_FACTOR * self._seconds_with_start)
+        result = self._experimenter.run_trial(environments, options, self.phase, timeout, is_main)
+        if not (baseline := result.series.get(environments[0].name)):
+            self._spent_seconds += result.run.manifest.seconds
+        else:
+            self._record_cost(baseline)
+        return result
+
+    @property
+    def _seconds_with_start(self) -> float:
+        first = self._series_of(())
+        return first.run.manifest.seconds / len(first.launches)
+
+    def screen(
+        self, environments: list[Environment], like: Combination = (), launches: int = 1
+    ) -> ExperimentResult:
+        """Runs short launches, whose length suits the speed of the combination `like`."""
+        frame_seconds = self._frame_seconds(like)
+        options = MeasureOptions(
+            math.inf,
+            layers=False,
+            control=False,
+            screening=True,
+            max_launches=launches,
+            rounds=self._rounds(),
+            frames=self._frames(frame_seconds),
+            steady_seconds=None
+            if self._ends
+            else _SLOW_FACTOR * max(_TIMED_SECONDS, _MIN_FRAMES * frame_seconds),
+        )
+        return self._run(environments, options)
+
+    def confirm(self, tuned: Environment, chosen: Combination, is_main: bool) -> ExperimentResult:
+        """Measures `tuned` against the deployment to a verdict, in launches that are all new."""
+        # The faster side needs a full window, unless that makes the slower side's launch too long.
+        frame_seconds = max(self._frame_seconds(chosen), self._frame_seconds(()) / _SLOW_FACTOR)
+        has_control = self.launch_seconds < _CHEAP_LAUNCH_SECONDS
+        affordable = math.floor(self.seconds_left / self.launch_seconds / (2 + has_control))
+        options = MeasureOptions(
+            max(self.seconds_left, 1),
+            layers=False,
+            control=has_control,
+            max_launches=min(max(affordable, INTERIM_ANALYSES[0]), INTERIM_ANALYSES[-1]),
+            frames=self._frames(frame_seconds),
+        )
+        if self.launch_seconds >= _CHEAP_LAUNCH_SECONDS:
+            options = replace(options, rounds=max(rounds.MIN_ROUNDS, self._rounds()))
+        return self._run([self.target, tuned], options, is_main)
+
+    def missing_changes(self, series: ResultSeries, combination: Combination) -> Combination:
+        """Returns the changes that were not read back from these launches."""
+        after = Observation(self.target.settings, series.fingerprint, series.measurement)
+        return tuple(candidate for candidate in combination if not candidate.is_read_back(after))
+
+    def _reason_to_drop(
+        self, result: ExperimentResult, name: str, combination: Combination
+    ) -> str | None:
+        if name not in result.series or result.estimate(name) is None:
+            return f"it failed: {(result.failure(name) or 'the launch did not finish').rstrip('.')}"
+        if self._outputs_repeat and result.outputs_differ(name):
+            return "the outputs differ"
+        missing = self.missing_changes(result.series[name], combination)
+        return "the setting was not read back" if missing else None
+
+    def _check_that_outputs_repeat(self, base: Combination, series: ResultSeries) -> None:
+        """Notes if two launches of one combination gave different outputs, as a sampler does."""
+        earlier = self._series.get(frozenset(base))
+        if earlier and compare_series_outputs(earlier, series).outputs == "differ":
+            self._outputs_repeat = False
+
+    def _has_another_remedy(self, result: ExperimentResult, name: str, new: Combination) -> bool:
+        """Switches to the next remedy of a new change that was not read back, if there is one."""
+        missing = self.missing_changes(result.series[name], new) if name in result.series else ()
+        for candidate in missing:
+            position = self._remedy_positions.get(candidate, 0) + 1
+            if position < len(candidate.remedies):
+                self._remedy_positions[candidate] = position
+                return True
+        return False
+
+    def _valid_environments(
+        self, combinations: list[Combination]
+    ) -> dict[Combination, Environment]:
+        environments = {}
+        for combination in combinations:
+            try:
+                environments[combination] = self.environment(combination)
+            except MatrixError as error:
+                self.reasons[combination[-1]] = f"it cannot be set: {str(error).rstrip('.')}"
+        return environments
+
+    def run_round(self, base: Combination, others: list[Combination]) -> list[float | None]:
+        added = {other: tuple(c for c in other if c not in base) for other in others}
+        labels = ", ".join(candidate.label for new in added.values() for candidate in new)
+        self._progress.note(f"Trying {labels}" if labels else "Measuring each change's own effect")
+        reference, environments = self.environment(base), self._valid_environments(others)
+        result = self.screen([reference, *environments.values()], like=base)
+        if reference.name not in result.series:
+            raise EnvironmentFailure(
+                f"{reference.name} failed: {result.failure(reference.name)} "
+                f"The log is in {result.run.folder}."
+            )
+        self._check_that_outputs_repeat(base, result.series[reference.name])
+        gains: dict[Combination, float | None] = {}
+        repeated = []
+        for other, environment in environments.items():
+            name = environment.name
+            if not (reason := self._reason_to_drop(result, name, other)):
+                self._series[frozenset(other)] = result.series[name]
+                gains[other] = -(result.estimate(name) or 0)
+            elif self._has_another_remedy(result, name, added[other]):
+                repeated.append(other)
+            else:
+                self.reasons.update(dict.fromkeys(added[other], reason))
+        if repeated:
+            gains.update(zip(repeated, self.run_round(base, repeated), strict=True))
+        return [gains.get(other) for other in others]

@@ -1,0 +1,124 @@
+"""Writes the first screen of the report of `matrix tune`."""
+
+from collections.abc import Iterator
+
+from matrix.investigate.findings.tuning import SideEffect, Tuning, TuningResult
+from matrix.metrics import METRICS
+from matrix.report import words
+from matrix.report.findings.base import ReportContext
+from matrix.report.sections import (
+    FirstScreen,
+    ReportLine,
+    ReportTable,
+    SectionLabel,
+    optional_section,
+)
+
+_EFFECT_TITLES = {
+    "median": "median",
+    "p99": "p99",
+    "max": "slowest",
+    "cpu": "CPU time",
+    "memory": "peak memory",
+    "startup": "start-up",
+    "whole": "whole run",
+}
+# A figure that grows by this factor is marked as a cost of the changes.
+_COST_FACTOR = 1.1
+
+
+def _claim(tuning: Tuning) -> tuple[str, str]:
+    """Returns the headline for a confirmed gain, and the figures that follow it."""
+    assert tuning.speedup
+    size, before, after = words.format_ratio(tuning.speedup), tuning.before, tuning.after
+    unit = "run" if tuning.phase == "whole" else tuning.unit
+    figures = f"{words.format_change(before, after, METRICS[tuning.metric].unit)} per {unit}"
+    if tuning.metric == "throughput" and before and after and tuning.phase != "whole":
+        claim = f"{size} more {unit}s a second are possible"
+        figures = words.format_change(1e3 / before, 1e3 / after, "a second")
+    elif METRICS[tuning.metric].is_warm_time:
+        claim = f"{tuning.baseline} can be {size} faster"
+    else:
+        claim = f"{size} less {METRICS[tuning.metric].title} is possible"
+    if tuning.outputs == "match":
+        figures += f", same {'responses' if tuning.unit == 'request' else 'outputs'}"
+    return f"{claim}  {words.interval(tuning.low, tuning.high)}", figures
+
+
+def _no_gain(tuning: Tuning) -> list[str]:
+    count = words.counted(len(tuning.tried), "change")
+    nothing = (
+        f"There is nothing to gain in {tuning.baseline}: of {count} tried, none improves it."
+        if tuning.tried
+        else f"There is nothing to gain in {tuning.baseline}: no change that matrix knows applies."
+    )
+    headline = {
+        "noisy": f"The timings of {tuning.baseline} are too noisy to confirm or rule out a gain.",
+        "out_of_budget": f"The budget ran out before a gain in {tuning.baseline} was confirmed.",
+        "rejected": f"No change to {tuning.baseline} is recommended.",
+    }.get(tuning.outcome, nothing)
+    return [headline, *filter(None, [tuning.reason])]
+
+
+def _effect_line(effect: SideEffect) -> ReportLine:
+    figures = words.format_change(effect.before, effect.after, "MiB")
+    if effect.name != "memory":
+        scale, unit = (1e3, "s") if effect.before >= 1e3 else (1, "ms")
+        figures = words.format_change(effect.before / scale, effect.after / scale, unit)
+    is_worse = effect.after > effect.before * _COST_FACTOR
+    return ReportLine(_EFFECT_TITLES[effect.name], (figures + "  (higher)" * is_worse,))
+
+
+def apply_lines(result: TuningResult) -> Iterator[ReportLine]:
+    """Yields the steps that put the recommended changes into effect."""
+    if result.apply_with:
+        yield ReportLine("Apply with:", code=result.apply_with)
+    for step in result.by_hand:
+        yield ReportLine(words.without_backticks(step.text), code=step.code)
+
+
+def _change_lines(tuning: Tuning) -> Iterator[ReportLine]:
+    for number, change in enumerate(tuning.changes, start=1):
+        size = f"  {words.format_ratio(change.speedup)}" if change.speedup else ""
+        yield ReportLine(f"{number}  {words.without_backticks(change.text)}{size}")
+
+
+def _tried_rows(tuning: Tuning) -> list[list[str]]:
+    return [
+        [
+            tried.label,
+            words.format_estimate(tried.speedup, None, None)
+            if tried.speedup
+            else f"dropped, because {tried.reason}",
+        ]
+        for tried in tuning.tried
+    ]
+
+
+def sections(tuning: Tuning, context: ReportContext) -> FirstScreen:
+    claim, figures = _claim(tuning) if tuning.changes else ("", "")
+    cautions = list(tuning.notes)
+    if tuning.changes and tuning.outputs == "unchecked":
+        cautions.append("The outputs could not be compared. Check them after you make the changes.")
+    tried = [ReportLine(label, (result,)) for label, result in _tried_rows(tuning)]
+    report_sections = [
+        *optional_section("Changes", _change_lines(tuning)),
+        *optional_section(SectionLabel.FIX, apply_lines(tuning)),
+        *optional_section("Effects", map(_effect_line, tuning.side_effects)),
+        *optional_section("GPU", tuning.unused_gpu),
+        *optional_section(SectionLabel.CAUTION, cautions),
+        *optional_section("Tried", [] if tuning.changes else tried),
+    ]
+    longer = ReportLine(
+        "To measure for longer, add:", code=f"--budget {tuning.advised_budget or 0:g}s"
+    )
+    diff = [ReportLine("The patch is:", code=tuning.diff.rstrip("\n"))] if tuning.diff else []
+    rows = _tried_rows(tuning) if tuning.changes else []
+    return FirstScreen(
+        [claim] if claim else _no_gain(tuning),
+        report_sections,
+        [ReportTable("Other changes tried", ["change", "speed-up"], rows)],
+        author_advice=[longer] if tuning.advised_budget else [],
+        next_steps=diff,
+        figures=figures,
+    )
