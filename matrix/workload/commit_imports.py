@@ -1,7 +1,7 @@
 """Makes Python import a commit's own modules, and never those of the work tree.
 
-A virtualenv with an editable install, or the user's PYTHONPATH, leads to the work tree. Every commit
-would then run the same code, and wrongly get the verdict `same`.
+A virtualenv with an editable install, or the user's PYTHONPATH, leads to the work tree. Every
+commit would then run the same code, and wrongly get the verdict `same`.
 """
 
 import functools
@@ -45,7 +45,8 @@ for package in metadata.distributions():
             spec = finder.find_spec(name, None)
             if spec and spec.origin:
                 path = os.path.dirname(spec.origin)
-                modules.append([name, os.path.dirname(path) if spec.submodule_search_locations else path])
+                is_package = spec.submodule_search_locations
+                modules.append([name, os.path.dirname(path) if is_package else path])
 print(json.dumps([folders, modules, early]))
 """
 
