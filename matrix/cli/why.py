@@ -33,7 +33,7 @@ def why(
             metavar="FAST",
             help="The fast environment: a Python or a virtualenv, an image, a Dockerfile, "
             "a compose file, a container, "
-            "a quoted `docker run` line, a requirements or lock file, or KEY=VALUE.",
+            "a quoted `docker run` line, a requirements or lock file, git:REF, or KEY=VALUE.",
         ),
     ],
     slow: Annotated[

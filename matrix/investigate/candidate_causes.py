@@ -17,8 +17,11 @@ from matrix.requirements import markers_resolve_alike
 from matrix.results import fingerprint_keys
 from matrix.results.manifest import EnvironmentFingerprint
 from matrix.secrets import HIDDEN
+from matrix.spec.annotated_string import abbreviate_list
 from matrix.spec.environment import Environment
 from matrix.spec.flat_settings import display_value, top_level_setting, without_verification_keys
+from matrix.spec.git.python_project import project_name
+from matrix.spec.git.repository import short_id
 from matrix.spec.launchers.base import Launcher
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import SettingTrait
@@ -178,13 +181,24 @@ class EnvironmentDifferences:
             return "the package was never loaded"
         return SETTINGS.info(candidate.name).untestable
 
+    @property
+    def _changing_the_software(self) -> set[str]:
+        """The settings that bring packages or variables of their own, as an installation does."""
+        builds_commit = any(side.commit and side.settings.dockerfile for side in self.pair)
+        return {"setup", "git"} if builds_commit else {"setup"}
+
     def _from_fingerprints(self, from_settings: list[CandidateCause]) -> Iterator[CandidateCause]:
         covered = {cause.readback_key for cause in from_settings} | {
             cause.name for cause in from_settings
         }
         installations = frozenset(
-            cause.name for cause in from_settings if cause.is_installation or cause.name == "setup"
+            cause.name
+            for cause in from_settings
+            if cause.is_installation or cause.name in self._changing_the_software
         )
+        # The project's own package comes from a commit. An index may have another of that name.
+        commits = filter(None, (side.commit for side in self.pair))
+        covered |= {f"packages.{project_name(commit.project)}" for commit in commits}
         for difference in self._differing:
             key, values = difference.key, (difference.baseline, difference.candidate)
             is_package = key.startswith("packages.")
@@ -265,6 +279,22 @@ class EnvironmentDifferences:
             return origin, f"Build the image again with your {names}"
         origin = f"your {names}, which differs from the image's"
         return origin, f"Compare your {names} with the image's, and undo the change"
+
+    def commit_advice(self, good: int) -> tuple[str, str]:
+        """Returns the origin and the fix when the commit's files are the cause."""
+        old, new = (
+            side.commit and side.commit.export for side in (self.pair[good], self.pair[not good])
+        )
+        keys = (difference.key for difference in self._differing_files)
+        names = [key.removeprefix("program.files.") for key in keys if "files." in key]
+        if old and new and not names:
+            names = new.repository.changed_paths(old.commit, new.commit)
+        origin = f"the code of commit {short_id(new.commit)}" if new else "the code in your folder"
+        origin += f", which differs in {abbreviate_list(names)}" if names else ""
+        commits = [short_id(side.commit) for side in (old, new) if side]
+        if old and new:
+            return origin, f"Find the commit with `matrix bisect --git {'..'.join(commits)}`"
+        return origin, f"Compare the two versions with `git diff {commits[0]}`"
 
     def needs_container_first(self, candidate: CandidateCause) -> bool:
         """Returns whether the setting can be added to A only together with B's container."""

@@ -104,6 +104,8 @@ def _advise(cause: TestedSettings, differences: EnvironmentDifferences, good: in
         is_by_hand = name == PROGRAM_FILES or (file_fix and name.startswith("env."))
         if name == PROGRAM_FILES:
             origin, fix = differences.program_files_advice(good)
+        if name == "git":
+            origin, fix = differences.commit_advice(good)
         # This cause is a whole image or installation, whose parts were not tested separately.
         if candidate.is_installation and any(side.is_prebuilt for side in differences.pair):
             origin = (

@@ -55,11 +55,13 @@ class SettingOrigins:
             if location.file is None:
                 assert self._deployment
                 return self._deployment.title
+            commit = self._environment.commit
+            path = commit.export.work_tree_path(location.file) if commit else location.file
             try:
-                file = os.path.relpath(location.file, self._environment.folder)
+                file = os.path.relpath(path, self._environment.folder)
             except ValueError:
                 # On Windows, a file on another drive has no relative path.
-                file = str(location.file)
+                file = str(path)
             return f"{file}:{location.line}" if location.line else file
 
         return " and ".join(dict.fromkeys(map(named, locations)))

@@ -15,9 +15,9 @@ from matrix.spec.deployments import DEPLOYMENTS
 from matrix.spec.document import as_document
 from matrix.spec.launchers import HOST_LAUNCHER, launcher_named
 from matrix.spec.load import Spec, parse_spec
+from matrix.spec.project import find_project_python
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import SettingTrait
-from matrix.workload.project import find_project_python
 
 RUN_NAME = "why"
 WrittenSettings = dict[str, Any]
@@ -47,7 +47,7 @@ def _default_program_settings(keys: list[str]) -> WrittenSettings:
     has_location = any(
         SETTINGS.has_trait(key, SettingTrait.LOCATION)
         or SETTINGS.has_trait(key, SettingTrait.NEEDS_CONTAINER)
-        or key in DEPLOYMENTS
+        or key in (*DEPLOYMENTS, "git")
         for key in keys
     )
     python = str(find_project_python(Path()) or "python3")

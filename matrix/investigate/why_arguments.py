@@ -19,12 +19,13 @@ from matrix.spec.deployments.run_command import has_docker_run
 from matrix.spec.flat_settings import display_value
 from matrix.spec.launchers import DOCKER_LAUNCHER, HOST_LAUNCHER, VENV_LAUNCHER
 from matrix.spec.package_files import split_extras
+from matrix.spec.project import find_python_in, is_dockerfile, lists_packages
 from matrix.spec.values import PYTHON
-from matrix.workload.project import find_python_in, is_dockerfile, lists_packages
 
+COMMIT_PREFIX = "git:"
 ACCEPTED_ARGUMENTS = (
     "a Python or a virtualenv's folder, an image, a Dockerfile, a compose file, a running "
-    "container, a quoted `docker run` line, a requirements or lock file, or KEY=VALUE"
+    "container, a quoted `docker run` line, a requirements or lock file, git:REF, or KEY=VALUE"
 )
 
 
@@ -115,6 +116,8 @@ def _changes(text: str) -> WhyArgument:
 
 def parse_why_argument(text: str) -> WhyArgument:
     """Works out what kind of environment an argument names, and returns its settings."""
+    if text.lower().startswith(COMMIT_PREFIX):
+        return WhyArgument(text, {"git": text[len(COMMIT_PREFIX) :]})
     path = Path(os.path.expanduser(text))
     # Variables may precede a `docker run` line. A lowercase KEY= is a setting that holds such a
     # line.

@@ -1,5 +1,6 @@
 """Turns an environment's settings into the jobs that are sent to its workers."""
 
+import glob
 from typing import Any, cast
 
 from matrix.launch.connection import LaunchTarget, WorkerPaths
@@ -19,6 +20,7 @@ from matrix.protocol import (
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import SettingTrait
 from matrix.spec.work_settings import BrowserConfig
+from matrix.workload.commit_imports import commit_import_folders
 from matrix.workload.work_files import StreamFiles
 
 # A program's first frame is part of the start-up, so timing needs a second frame.
@@ -165,13 +167,14 @@ def make_jobs(
     ]
 
 
-def process_env(target: LaunchTarget, variables: dict[str, str]) -> ProcessEnv:
+def process_env(target: LaunchTarget, paths: WorkerPaths, variables: dict[str, str]) -> ProcessEnv:
     """Returns the variables, paths and flags for a worker. `variables` override the spec's."""
-    settings, built = target.settings, target.build_result
+    settings, built, sent = target.settings, target.build_result, target.work_files.folder
+    imports = commit_import_folders(target.environment, built.python, sent and paths.path_of(sent))
     return {
         "env": {**dict.fromkeys(settings.unset), **settings.variables, **variables},
         "library_paths": built.library_paths,
-        "python_paths": built.python_paths,
+        "python_paths": (*built.python_paths, *map(glob.escape, imports)),
         "python_flags": settings.python_flags,
     }
 

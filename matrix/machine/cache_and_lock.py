@@ -8,20 +8,18 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import platformdirs
-
+from matrix.cache_root import cache_root
 from matrix.machine import lock_holder
 from matrix.progress import Progress
 
-CACHE_PARTS = ("files", "hub", "venvs", "tensorrt")
+CACHE_PARTS = ("files", "hub", "venvs", "tensorrt", "commits")
 # All WSL2 distributions run on one kernel and share this folder.
 _SHARED_IN_WSL = "/mnt/wsl"
 
 
 def cache_folder(part: str) -> Path:
     assert part in CACHE_PARTS
-    root = os.environ.get("MATRIX_CACHE") or platformdirs.user_cache_dir("repro-matrix")
-    return Path(root).absolute() / part
+    return cache_root() / part
 
 
 def _lock_paths() -> list[Path]:

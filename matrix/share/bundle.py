@@ -32,10 +32,10 @@ from matrix.share.source_kinds import SourceFileClassifier
 from matrix.share.spec_paths import map_paths, read_resolved_spec
 from matrix.spec.document import as_yaml
 from matrix.spec.file_names import safe_file_name
+from matrix.spec.project import is_dockerfile
 from matrix.spec.traits import FileKind
 from matrix.spec.values import resolve_path
 from matrix.workload.program_folder import project_files
-from matrix.workload.project import is_dockerfile
 
 _ENVIRONMENT_FILES = ("Dockerfile", "requirements.lock")
 _MAX_SCRIPT_BYTES = 2**20

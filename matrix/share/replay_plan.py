@@ -26,8 +26,8 @@ from matrix.share.spec_paths import map_paths, read_resolved_spec
 from matrix.spec.document import as_yaml, parse_document
 from matrix.spec.launchers import launcher_named
 from matrix.spec.load import Spec, parse_spec
+from matrix.spec.project import is_dockerfile
 from matrix.spec.traits import FileKind
-from matrix.workload.project import is_dockerfile
 
 _MAX_LISTED_NAMES = 5
 

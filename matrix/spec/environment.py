@@ -13,6 +13,7 @@ from matrix.errors import MatrixError, UnwritablePathError
 from matrix.spec.document import error_at
 from matrix.spec.engine_checks import find_unsupported_setting, implied_engine
 from matrix.spec.flat_settings import FlatSettings, apply_changes, to_settings, top_level_setting
+from matrix.spec.git.commit_settings import CommitFiles, commit_files, with_exported_paths
 from matrix.spec.launchers import launcher_of
 from matrix.spec.launchers.base import Launcher
 from matrix.spec.settings import SETTINGS, Settings
@@ -33,6 +34,8 @@ class Environment:
     folder: Path
     # The inherited settings that were dropped because this environment cannot use them.
     ignored: tuple[str, ...] = ()
+    # With `git`, the paths in `settings` lead to these files instead of the work tree.
+    commit: CommitFiles | None = None
 
     @property
     def launcher(self) -> Launcher:
@@ -59,7 +62,9 @@ def make_environment(
     # different engine from the containers in the same spec.
     engine = implied_engine({*setting_names, *ignored})
     implied = {"engine": engine} if engine and "engine" not in setting_names else {}
-    settings = to_settings(apply_changes(flat_settings, implied.items()), folder)
+    commit = commit_files(flat_settings, folder)
+    effective = with_exported_paths(flat_settings, commit, folder) if commit else flat_settings
+    settings = to_settings(apply_changes(effective, implied.items()), folder)
     problem = launcher_of(settings).find_problem(settings, flat_settings) or _find_conflict(
         settings
     )
@@ -69,9 +74,8 @@ def make_environment(
         or find_unsupported_setting(settings)
     ):
         raise error_at_key(flat_settings, *problem)
-    return Environment(
-        name, flat_settings, _with_host_paths(settings, flat_settings, folder), folder, ignored
-    )
+    settings = _with_host_paths(settings, flat_settings, folder)
+    return Environment(name, flat_settings, settings, folder, ignored, commit)
 
 
 def error_at_key(flat_settings: FlatSettings, flat_key: str, message: str) -> MatrixError:

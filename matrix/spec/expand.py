@@ -23,6 +23,7 @@ from matrix.spec.flat_settings import (
     top_level_setting,
     without_verification_keys,
 )
+from matrix.spec.git.commit_settings import CommitKey, commit_layer, with_pinned_commit
 from matrix.spec.launchers import launcher_named
 from matrix.spec.run_settings import RunSettings
 from matrix.spec.settings import MACHINE
@@ -161,14 +162,17 @@ def _check_launcher_accepts(rule: SettingChanges) -> None:
 
 
 def _merge(
-    layers: list[SettingChanges], default_launcher: Callable[..., str]
+    layers: list[SettingChanges], folder: Path, default_launcher: Callable[..., str]
 ) -> tuple[FlatSettings, tuple[str, ...]]:
     """Merges the top level, a matrix row and a named entry.
 
     Inherited settings that the launcher cannot use are dropped, and their names are returned too.
     """
-    flat_settings = apply_changes({}, itertools.chain(*layers))
-    level = {key: rank for rank, layer in enumerate(layers) for key, _ in layer}
+    given = apply_changes({}, itertools.chain(*layers))
+    implied = commit_layer(given, folder, default_launcher)
+    flat_settings = apply_changes({}, itertools.chain(implied, *layers))
+    level = {key: -2 for key, _ in implied}
+    level |= {key: rank for rank, layer in enumerate(layers) for key, _ in layer}
     if "launcher" not in flat_settings:
         machine = flat_settings.get("machine")
         is_named = isinstance(machine, str) and MACHINE.fullmatch(machine)
@@ -188,6 +192,10 @@ def _merge(
             )
     usable = {key: value for key, value in flat_settings.items() if key not in dropped}
     return usable, tuple(dict.fromkeys(map(top_level_setting, dropped)))
+
+
+def _without_commit_keys(flat_settings: FlatSettings) -> FlatSettings:
+    return {key: value for key, value in flat_settings.items() if not isinstance(key, CommitKey)}
 
 
 def _part_of_name(flat_key: str, flat_settings: FlatSettings) -> str:
@@ -219,12 +227,13 @@ def expand_environments(
             raise error_at_key(next(row for row in by_row if flat_key in row), flat_key, message)
     environments: dict[str, Environment] = {}
     for key, entry in named_entries.items():
-        merged = (_merge([top_level, row, entry], default_launcher) for row in rows)
+        merged = (_merge([top_level, row, entry], folder, default_launcher) for row in rows)
         unique = {
             json.dumps(flat_settings, sort_keys=True): (flat_settings, dropped)
             for flat_settings, dropped in merged
         }
-        varied = varied_keys([flat_settings for flat_settings, _ in unique.values()])
+        chosen = [_without_commit_keys(flat_settings) for flat_settings, _ in unique.values()]
+        varied = varied_keys(chosen)
         for flat_settings, ignored in unique.values():
             parts = dict.fromkeys(
                 _part_of_name(flat_key, flat_settings)
@@ -237,7 +246,9 @@ def expand_environments(
                 if name not in environments:
                     break
                 name = f"{base_name}#{number}"
-            environments[name] = make_environment(name, flat_settings, folder, ignored)
+            environments[name] = make_environment(
+                name, with_pinned_commit(flat_settings, folder), folder, ignored
+            )
     return list(environments.values())
 
 

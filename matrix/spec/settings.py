@@ -144,6 +144,16 @@ class Settings(StrictModel):
             default="The Python that runs matrix; `python3` in your own image",
         ),
     ] = ()
+    git: Annotated[
+        SingleLine | None,
+        SettingInfo(
+            "A commit, tag or branch of the program's repository. The environment runs that "
+            "commit's files, with the commit's own Dockerfile or requirements.",
+            SettingTrait.BUILD | SettingTrait.CAN_CAUSE_WAITING,
+            affected_facts="program.files",
+            default="The work tree",
+        ),
+    ] = None
 
     base: Annotated[
         ImageName | None,

@@ -116,7 +116,7 @@ def parse_python_command_line(words: tuple[str, ...]) -> PythonCommandLine:
     return PythonCommandLine(tuple(flags), rest[0], False, tuple(rest[1:]))
 
 
-def _split_command_line(value: Any) -> Any:
+def split_command_line(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
@@ -143,7 +143,7 @@ class ProgramConfig(CompoundSetting):
     head = "run"
     run: Annotated[
         tuple[str, ...],
-        BeforeValidator(_split_command_line),
+        BeforeValidator(split_command_line),
         AfterValidator(_check_python_command_line),
         SettingInfo("A Python command line, or a list of its words."),
     ]
@@ -182,7 +182,7 @@ class ServerConfig(CompoundSetting):
     head = "run"
     run: Annotated[
         tuple[str, ...],
-        BeforeValidator(_split_command_line),
+        BeforeValidator(split_command_line),
         SettingInfo(
             "The command line that starts the server, or a list of its words.",
             default="The deployment's or the image's own command",

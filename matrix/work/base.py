@@ -180,14 +180,14 @@ class Work:
 
     def status(self) -> StatusReply:
         """Asks the supervisor for the machine's cores, free memory and GPU state."""
-        environment = process_env(self._target, {})
+        environment = process_env(self._target, self._connection, {})
         self._client.send({"op": "status", "gpu": self._watched_gpu, "surroundings": environment})
         status: StatusReply = self._client.receive("starting", max(self._timeout, 60))
         self._gpu_info = status["gpu"]
         return status
 
     def _spawn(self, jobs: list[WorkerJob], variables: dict[str, str]) -> None:
-        environment = process_env(self._target, variables)
+        environment = process_env(self._target, self._connection, variables)
         self._client.send({"op": "start", "jobs": jobs, "surroundings": environment})
 
     def _restart(self, job: WorkerJob, variables: dict[str, str]) -> None:

@@ -4,7 +4,6 @@ original.
 
 import functools
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -14,14 +13,8 @@ from matrix.errors import MatrixError
 from matrix.machine.cache_and_lock import cache_folder
 from matrix.machine.file_set import FileSet, file_set_of
 from matrix.machine.writable import require_writable_cache
+from matrix.spec.project import MAX_PROJECT_BYTES, MAX_PROJECT_FILES, is_generated_folder
 from matrix.spec.work_settings import ProgramConfig
-
-MAX_BYTES, MAX_FILES = 2**30, 20_000
-_SKIPPED_FOLDERS = re.compile(
-    r"\.(git|hg|svn|tox|nox|idea|cache|\w+_cache)|__pycache__|node_modules"
-)
-# A folder that contains one of these names is a virtualenv, a conda environment or a run folder.
-_SKIPPED_FOLDER_MARKERS = {"pyvenv.cfg", "conda-meta", "samples.jsonl", "run.json"}
 
 
 def project_files(folder: Path) -> Iterator[str]:
@@ -30,20 +23,17 @@ def project_files(folder: Path) -> Iterator[str]:
     """
     for root, folders, files in os.walk(folder):
         relative = Path(root).relative_to(folder)
-        if relative.parts and _SKIPPED_FOLDER_MARKERS.intersection([*folders, *files]):
-            folders.clear()
-            continue
-        folders[:] = sorted(name for name in folders if not _SKIPPED_FOLDERS.fullmatch(name))
+        folders[:] = sorted(name for name in folders if not is_generated_folder(Path(root, name)))
         yield from ((relative / n).as_posix() for n in sorted(files) if Path(root, n).is_file())
 
 
 def _files_within_limits(folder: Path) -> list[str] | None:
-    """Returns the project's files, or None if they exceed MAX_BYTES or MAX_FILES."""
+    """Returns the project's files, or None if they are too many or too large to copy."""
     names, size = [], 0
     for name in project_files(folder):
         names.append(name)
         size += (folder / name).stat().st_size
-        if size > MAX_BYTES or len(names) > MAX_FILES:
+        if size > MAX_PROJECT_BYTES or len(names) > MAX_PROJECT_FILES:
             return None
     return names
 
@@ -82,8 +72,9 @@ def folder_to_send(program: ProgramConfig, may_be_in_image: bool) -> FileSet | N
     snapshot = _snapshot(Path(program.folder))
     if not snapshot and not may_be_in_image:
         raise MatrixError(
-            f"{program.folder} is empty, or past the limit of {MAX_FILES:,} files and "
-            f"{MAX_BYTES // 2**20:,} MiB that can be sent. Set program.folder to a smaller folder."
+            f"{program.folder} is empty, or past the limit of {MAX_PROJECT_FILES:,} files and "
+            f"{MAX_PROJECT_BYTES // 2**20:,} MiB that can be sent. Set program.folder to a "
+            "smaller folder."
         )
     return snapshot
 

@@ -26,15 +26,15 @@ from matrix.spec.launchers import DOCKER_LAUNCHER, HOST_LAUNCHER, VENV_LAUNCHER
 from matrix.spec.load import parse_spec
 from matrix.spec.package_files import KNOWN_FORMAT_NAMES, has_package_file_name, split_extras
 from matrix.spec.packages import flatten_package_setting
-from matrix.spec.values import PYTHON, existing_path
-from matrix.workload.model import is_local
-from matrix.workload.project import (
+from matrix.spec.project import (
     dockerfile_command,
-    find_package_file,
+    find_package_files,
     find_project_python,
     is_dockerfile,
     lists_packages,
 )
+from matrix.spec.values import PYTHON, existing_path
+from matrix.workload.model import is_local
 
 RawSettings = dict[str, Any]
 # The environments by name, and the workload if the source file names one.
@@ -192,8 +192,8 @@ class _SpecDrafter:
             return self.from_compose(str(compose))
         if (dockerfile := self._project / "Dockerfile").is_file():
             return self.from_dockerfile(dockerfile)
-        requirements = find_package_file(self._project)
-        return self.from_requirements(requirements, model) if requirements else None
+        requirements = find_package_files(self._project)
+        return self.from_requirements(requirements[0], model) if requirements else None
 
     def script_environments(self) -> dict[str, RawSettings]:
         if compose := find_compose_project(self._project):

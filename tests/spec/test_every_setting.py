@@ -157,6 +157,8 @@ OF_ANY_RUNTIME = {
 }
 # It only confirms what `calibration` decides, and is refused where it contradicts that.
 ONLY_CHECKED = {"precision.method"}
+# It needs a repository. tests/history shows that it changes the build and the files that run.
+TESTED_ELSEWHERE = {"git"}
 IMAGE = {"Config": {"Entrypoint": ["tini", "--"]}}
 FILES = {
     **dict.fromkeys(("a/Dockerfile", "a/x-1-py3-none-any.whl", "steps.py"), "# a"),
@@ -203,7 +205,7 @@ def effects(planned):
                 supervisor_starter_of(settings),
                 machine_of(settings),
                 built,
-                process_env(target, {}),
+                process_env(target, paths, {}),
             ),
             *(
                 docker.resource_limits(settings),
@@ -225,7 +227,7 @@ def effects(planned):
     }
 
 
-@pytest.mark.parametrize("leaf", sorted(SETTINGS.all.keys() - ONLY_CHECKED))
+@pytest.mark.parametrize("leaf", sorted(SETTINGS.all.keys() - ONLY_CHECKED - TESTED_ELSEWHERE))
 def test_it_changes_the_build_the_launch_or_the_job(load, leaf):
     setting, _, part = leaf.partition(".")
     change = CHANGES.get(leaf) or (setting in ENGINES and OF_ANY_RUNTIME.get(part))

@@ -64,7 +64,9 @@ class CommitFiles:
         return self._nearest(lambda up: list(filter(self._lists_a_package, find_package_files(up))))
 
     def _lists_a_package(self, file: Path) -> bool:
-        listed = read_package_file(file, [], "").flat_settings if self.export.is_tracked(file) else {}
+        listed = (
+            read_package_file(file, [], "").flat_settings if self.export.is_tracked(file) else {}
+        )
         return any(key.startswith("packages.") for key in listed)
 
     @property
@@ -104,7 +106,9 @@ def _installation(
         return any(SETTINGS.has_trait(key, trait) for key in given)
 
     def as_written(path: Path) -> str:
-        return Path(os.path.relpath(commit.export.work_tree_path(path), folder.resolve())).as_posix()
+        return Path(
+            os.path.relpath(commit.export.work_tree_path(path), folder.resolve())
+        ).as_posix()
 
     installs, needs_container = map(is_given, (SettingTrait.INSTALLS, SettingTrait.NEEDS_CONTAINER))
     if (dockerfile := commit.dockerfile) and not installs:
@@ -148,7 +152,7 @@ def _exported_words(commit: CommitFiles, text: str) -> str:
     return re.sub(r"(?:^|(?<=[=:,]))/[^:,]*", move, text)
 
 
-def _command_line(commit: CommitFiles, line: Any, is_installed: bool) -> Any:
+def _command_line(commit: CommitFiles, line: Any, is_installed: bool, is_local: bool) -> Any:
     try:
         words = split_command_line(line)
     except ValueError:
@@ -158,7 +162,7 @@ def _command_line(commit: CommitFiles, line: Any, is_installed: bool) -> Any:
         return line
     script = None if is_installed else python_project.console_script(commit.project, words[0])
     start = ["python", os.path.relpath(script, commit.working_folder)] if script else words[:1]
-    return [_exported_words(commit, word) for word in (*start, *words[1:])]
+    return [_exported_words(commit, word) if is_local else word for word in (*start, *words[1:])]
 
 
 def with_exported_paths(
@@ -171,17 +175,17 @@ def with_exported_paths(
 
     dockerfile = flat_settings.get("dockerfile")
     builds_commit = isinstance(dockerfile, str) and move(dockerfile) != dockerfile
+    # In a container, a path in an argument or a variable names a file of the container.
+    is_local = not launcher_named(flat_settings.get("launcher")).needs_daemon
     exported = dict(flat_settings)
     for key, value in flat_settings.items():
         setting = top_level_setting(key)
         if key in _APPLICATIONS:
-            exported[key] = _command_line(commit, value, builds_commit)
+            exported[key] = _command_line(commit, value, builds_commit, is_local)
         elif setting == "mounts" and isinstance(value, str):
             is_path = value.lower() != TMPFS and not value.startswith(VOLUME)
             exported[key] = move(value) if is_path else value
         elif setting == "env" and isinstance(value, str):
-            # In a container, a path names a file of the container.
-            is_local = not launcher_named(flat_settings.get("launcher")).needs_daemon
             exported[key] = _exported_words(commit, value) if is_local else value
         else:
             exported[key] = map_setting_paths(key, value, lambda _, path: move(path))

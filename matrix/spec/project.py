@@ -1,6 +1,7 @@
 """Recognises the files of a user's project: virtualenvs, Dockerfiles and package lists."""
 
 import json
+import os
 import re
 import shlex
 from pathlib import Path
@@ -8,6 +9,13 @@ from pathlib import Path
 from matrix.spec.document import read_limited
 from matrix.spec.package_files import detect_package_file_format, has_package_file_name
 
+# matrix copies a project's files only up to these limits.
+MAX_PROJECT_BYTES, MAX_PROJECT_FILES = 2**30, 20_000
+_GENERATED_FOLDERS = re.compile(
+    r"\.(git|hg|svn|tox|nox|idea|cache|\w+_cache)|__pycache__|node_modules"
+)
+# A folder that contains one of these names is a virtualenv, a conda environment or a run folder.
+_GENERATED_FOLDER_MARKERS = ("pyvenv.cfg", "conda-meta", "samples.jsonl", "run.json")
 _INTERPRETER_PATHS = ("bin/python", "Scripts/python.exe", "python.exe")
 _USUAL_VIRTUALENVS = (".venv", "venv", "env")
 _USUAL_PACKAGE_FILES = (
@@ -18,6 +26,13 @@ _USUAL_PACKAGE_FILES = (
 
 def _read_text(path: Path) -> str:
     return read_limited(path).decode("utf-8-sig", "replace")
+
+
+def is_generated_folder(folder: Path) -> bool:
+    """Returns whether a folder is a virtualenv, a cache or a run folder."""
+    return bool(_GENERATED_FOLDERS.fullmatch(folder.name)) or any(
+        os.path.exists(folder / name) for name in _GENERATED_FOLDER_MARKERS
+    )
 
 
 def find_python_in(folder: Path) -> Path | None:
@@ -43,11 +58,10 @@ def lists_packages(path: Path) -> bool:
     return has_package_file_name(path.name)
 
 
-def find_package_file(project: Path) -> Path | None:
+def find_package_files(project: Path) -> list[Path]:
+    """Returns the files that list a project's packages, with the preferred file first."""
     paths = (project / name for name in _USUAL_PACKAGE_FILES)
-    return next(
-        (path for path in paths if path.is_file() and detect_package_file_format(path)), None
-    )
+    return [path for path in paths if path.is_file() and detect_package_file_format(path)]
 
 
 def dockerfile_command(dockerfile: Path) -> list[str]:
