@@ -149,8 +149,14 @@ class Metric:
     samples: int = 1
     # The metric is also tested when the run's `metric` setting names another metric.
     is_secondary: bool = True
-    # What a verdict of `same` cannot rule out.
+    # What a verdict of `same` cannot rule out. `{one}` stands for one inference or one request.
     not_covered: str | None = None
+    # The title for a server, if it differs.
+    server_title: str = ""
+
+    def title_for(self, unit_of_work: str) -> str:
+        """Returns the title for times that are per `inference`, per `frame` or per `request`."""
+        return self.server_title or self.title if unit_of_work == "request" else self.title
 
     def value_of(self, launch: RecordedLaunch) -> float | None:
         """Returns the metric's value for one launch, or None if the launch has no such value."""
@@ -191,7 +197,7 @@ def _first_inference_ms(launch: RecordedLaunch) -> float:
 
 
 METRICS = {
-    "latency": Metric("time", "ms", block_value=latency, is_warm_time=True),
+    "latency": Metric("time", "ms", block_value=latency, is_warm_time=True, server_title="latency"),
     "p99": Metric("p99", "ms", launch_value=_p99, samples=200, is_secondary=False),
     "jitter": Metric("jitter", "ms", launch_value=_jitter, samples=48, is_secondary=False),
     "throughput": Metric("time per result", "ms", block_value=time_per_result, is_warm_time=True),
@@ -199,6 +205,7 @@ METRICS = {
     "load": Metric(
         "load time",
         "ms",
+        server_title="start-up time",
         launch_value=lambda launch: launch.start.load_ms,
         is_startup_metric=True,
         needs_blocks=False,
@@ -206,6 +213,7 @@ METRICS = {
     "first": Metric(
         "first inference",
         "ms",
+        server_title="first request",
         launch_value=_first_inference_ms,
         is_startup_metric=True,
         needs_blocks=False,
@@ -225,7 +233,7 @@ METRICS = {
         launch_value=_growth,
         drifts=False,
         block_seconds=0.05,
-        not_covered=f"growth under {MIN_GROWTH_BYTES} bytes an inference",
+        not_covered=f"growth under {MIN_GROWTH_BYTES} bytes {{one}}",
     ),
     "energy": Metric(
         "energy", "mJ", launch_value=_millijoules, needs_blocks=False, needs_energy_pass=True

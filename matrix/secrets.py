@@ -15,6 +15,8 @@ from matrix import secret_matching
 HIDDEN = "<hidden>"
 # Different hidden values get different numbers: <hidden>, <hidden>#2, and so on.
 HIDDEN_LABEL_PATTERN = re.compile(rf"{HIDDEN}(?:#(\d+))?")
+# The variable that supplies a hidden argument, or a hidden value in a server's request.
+ARGUMENT_VARIABLE = "MATRIX_ARGUMENT"
 _CERTAIN_SECRET_NAME = (
     r"\w*token|\w*secret|\w*pass(?:w(?:or)?d|phrase|code)|credentials?"
     r"|(?:api|access|private|licen[cs]e)_?key"
@@ -29,8 +31,10 @@ SECRET_ASSIGNMENT = re.compile(
     rf"|(?i:(?:[^=]*[_.-])?(?:{_POSSIBLE_SECRET_NAME})(?:[_.-][^=]*)?)=(?!(?:[a-z]{{1,11}}|\d{{1,3}})$)"
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
-_URL_QUERY = re.compile(r"([?&][\w-]{0,40}(?:token|key|sig|signature|password)=)[^&\s\"']+", re.I)
-_KNOWN_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|pypi-|xox[bp]-|AKIA)[\w-]{16,}")
+_URL_QUERY = re.compile(
+    r"([?&][\w-]{0,40}(?:token|key|sig|signature|password)=)(?!<hidden>)[^&\s\"']+", re.I
+)
+KNOWN_TOKEN = re.compile(r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|pypi-|xox[bp]-|AKIA)[\w-]{16,}")
 # Matches random letters and digits, or a password inside a connection string.
 _SECRET_LIKE_VALUE = re.compile(
     r"(?<![A-Za-z\d])(?=[A-Za-z\d]{0,200}\d)(?=[A-Za-z\d]{0,200}[A-Za-z])[A-Za-z\d]{12,}"
@@ -237,7 +241,7 @@ def redact(text: str) -> str:
         pattern = rf"""({name_pattern}){re.escape(value)}(?![^\s"'\\;&|),}}])"""
         text = re.sub(pattern, rf"\1{HIDDEN}", text)
     text = _URL_QUERY.sub(rf"\1{HIDDEN}", strip_url_credentials(text))
-    return _KNOWN_TOKEN.sub(HIDDEN, text)
+    return KNOWN_TOKEN.sub(HIDDEN, text)
 
 
 def redact_output(text: str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from matrix import metrics
 from matrix.compare.frame_parts import model_figures
+from matrix.compare.server_figures import server_figures
 from matrix.compare.summary import EnergyFigures, FirstPass, GpuFigures, LaneFigures, Measurement
 from matrix.metrics import METRICS
 from matrix.results.manifest import EnvironmentFingerprint
@@ -115,6 +116,7 @@ def build_measurement(
     concurrent = len(blocks[0].lanes) == len(fingerprint.models) > 1
     models, between_models_ms = model_figures(blocks)
     return Measurement(
+        server=server_figures(launches, fingerprint.inputs),
         models=models,
         between_models_ms=between_models_ms,
         workload=fingerprint.workload,

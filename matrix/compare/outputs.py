@@ -147,7 +147,7 @@ def _describe_mismatch(expected: Any, actual: Any) -> str:
     return f"differs in {changed:,} of its {expected.size:,} values, which must be equal"
 
 
-def _describe_largest_error(expected: Any, actual: Any) -> str:
+def describe_largest_error(expected: Any, actual: Any) -> str:
     chunks = [
         (np.abs(new - old).max(initial=0), np.abs(old).max(initial=0))
         for old, new in _finite_chunks(expected, actual)
@@ -162,6 +162,11 @@ def _accepting_spec_line(key: str, error: float) -> str:
     step = 10 ** (math.floor(math.log10(percent)) - 1)
     rounded = np.format_float_positional(math.ceil(percent / step) * step, 2, False, False, "-")
     return f"{key}: {rounded}%"
+
+
+def accepting_line(error: float | None) -> str:
+    """Returns the spec line that accepts a relative error, or any difference if there is none."""
+    return _accepting_spec_line("output_tolerance", error) if error else _SKIP_COMPARISON
 
 
 def _shape(tensor: Any) -> str:
@@ -216,8 +221,8 @@ def compare_outputs(
         detail += f", where precision.tolerance allows {loss:.1%} to differ"
         accept = _accepting_spec_line("precision.tolerance", max(errors[worst], lost_boxes))
     elif not loss and errors[worst] > tolerance:
-        detail = f"{_title(worst)} {_describe_largest_error(*pairs[worst])}"
-        accept = _accepting_spec_line("output_tolerance", errors[worst])
+        detail = f"{_title(worst)} {describe_largest_error(*pairs[worst])}"
+        accept = accepting_line(errors[worst])
     return Agreement(
         outputs="differ" if detail else "match",
         detail=detail,

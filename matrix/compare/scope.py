@@ -45,6 +45,17 @@ def _paused_run_scope(launches: list[RecordedLaunch]) -> str:
     )
 
 
+def _server_conditions(settings: dict[str, str], fingerprint: EnvironmentFingerprint) -> list[str]:
+    count, clients = len(fingerprint.inputs), settings.get("server.concurrency", "1")
+    return [
+        "after warm-up",
+        f"at {settings['server.rate']} requests a second"
+        if "server.rate" in settings
+        else f"with {clients} client{'s' * (clients != '1')}",
+        "one request repeated" if count < 2 else f"{count} requests in turn",
+    ]
+
+
 def _model_conditions(
     metric: str,
     settings: dict[str, str],
@@ -73,7 +84,10 @@ def describe_scope(
     pilots: list[RecordedLaunch],
 ) -> str:
     """Returns the text of the report's Scope line."""
-    if launches[0].start.free:
+    units = "inferences"
+    if launches[0].blocks[0].requests:
+        parts, units = _server_conditions(settings, fingerprint), "requests"
+    elif launches[0].start.free:
         parts = [_free_run_scope(launches, pilots)]
     elif "program" in settings:
         parts = [_paused_run_scope(launches)]
@@ -87,17 +101,22 @@ def describe_scope(
             for block in launch.blocks
             for stream in block.lanes
         )
-        not_covered.append(f"stalls rarer than 1 in {timed // _EXPECTED_STALLS:,} inferences")
+        not_covered.append(f"stalls rarer than 1 in {timed // _EXPECTED_STALLS:,} {units}")
         longest_launch = max(
-            sum(len(block.lanes[0].times_ns) + block.lanes[0].settled for block in launch.blocks)
+            sum(
+                len(block.lanes[0].times_ns) + block.lanes[0].settled
+                for block in (*launch.blocks, *launch.sustained)
+            )
             for launch in launches
         )
         # Every launch is a fresh process, so the launches do not add up to one long run.
         not_covered += (
             []
             if "command" in settings
-            else [f"slowdowns after the first {longest_launch:,} inferences"]
+            else [f"slowdowns after the first {longest_launch:,} {units}"]
         )
     if blind_to := METRICS[metric].not_covered:
-        not_covered.append(blind_to)
+        not_covered.append(
+            blind_to.format(one="a request" if units == "requests" else "an inference")
+        )
     return ", ".join(parts) + (f". Not covered: {'; '.join(not_covered)}" if not_covered else "")

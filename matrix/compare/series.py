@@ -11,6 +11,7 @@ from matrix.compare.heap_states import judge_both_heap_states
 from matrix.compare.measurements import build_measurement
 from matrix.compare.mechanisms.counter_usage import counter_figures
 from matrix.compare.paused_refinement import refine_with_paused_launches
+from matrix.compare.responses.agreement import AnsweringSide, compare_responses
 from matrix.compare.summary import Agreement, Measurement
 from matrix.compare.verdict import Judgement, Thresholds, judge_launches, pair_launches
 from matrix.metrics import METRICS
@@ -122,9 +123,24 @@ def paired_launches(
     return [before for before, _ in pairs], [after for _, after in pairs]
 
 
+def _compare_series_responses(baseline: ResultSeries, candidate: ResultSeries) -> Agreement:
+    old, new = baseline.fingerprint, candidate.fingerprint
+    if (old.inputs, old.hashes_of("inputs")) != (new.inputs, new.hashes_of("inputs")):
+        return Agreement(outputs="unchecked", detail="the two sides got different requests")
+    before, after = (
+        AnsweringSide([*side.launches, *side.control_launches], side.run.response_body)
+        for side in (baseline, candidate)
+    )
+    tolerance = baseline.run.manifest.output_tolerance or outputs.OUTPUT_TOLERANCE
+    return compare_responses(before, after, old.inputs, tolerance)
+
+
 def compare_series_outputs(baseline: ResultSeries, candidate: ResultSeries) -> Agreement:
     """Compares the stored outputs of two environments, or says why they cannot be compared."""
     old, new, manifest = baseline.fingerprint, candidate.fingerprint, baseline.run.manifest
+    has_responses = any(launch.responses for launch in baseline.launches)
+    if has_responses and manifest.compare_outputs is not False:
+        return _compare_series_responses(baseline, candidate)
     if manifest.compare_outputs is False or not (old.outputs and new.outputs):
         return Agreement(outputs="unchecked")
     for kind in ("model", "inputs"):

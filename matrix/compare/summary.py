@@ -120,6 +120,45 @@ class CounterFigures(StoredModel):
     kernels_ms: float | None = None
 
 
+class LoadFigures(StoredModel):
+    """How a server answered a load. The times and the rate cover only successful requests."""
+
+    # The number of timed requests, including the errors.
+    requests: int
+    errors: int
+    # The number of requests with each status, such as "200", or failure, such as "timeout".
+    statuses: dict[str, int]
+    seconds: float
+    median_ms: float
+    # None if there were too few requests.
+    p99_ms: float | None
+    requests_per_second: float
+    # The CPU time per request of the server's processes, and of the load generator.
+    cpu_ms: float | None
+    generator_cpu_ms: float
+
+
+class RequestFigures(StoredModel):
+    """The latency of one of a server's requests."""
+
+    # The method and the path.
+    request: str
+    answers: int
+    median_ms: float
+    p99_ms: float | None
+    # The median time to the first byte of the body. Set only for a streamed response.
+    first_byte_ms: float | None = None
+
+
+class ServerFigures(LoadFigures):
+    """The figures of a server's timed blocks, and of its sustained load."""
+
+    # The number of clients, or at a fixed rate the most requests that were open at once.
+    clients: int
+    by_request: list[RequestFigures]
+    sustained: LoadFigures | None = None
+
+
 class Measurement(StoredModel):
     """The descriptive statistics of one environment on one workload."""
 
@@ -165,6 +204,8 @@ class Measurement(StoredModel):
     models: list[ModelFigures] | None = None
     between_models_ms: float | None = None
     counters: CounterFigures | None = None
+    # Set only for a server. All times of a server are per request.
+    server: ServerFigures | None = None
 
 
 class LayerGap(StoredModel):
@@ -329,6 +370,11 @@ class Agreement(StoredModel):
     top_5: float | None = None
     matched_boxes: int | None = None
     boxes: int | None = None
+    # For a server: the fields that were left out, because they vary between launches of one side
+    # or describe the server.
+    ignored: list[str] = []
+    # For a server: the files in outputs/ with the baseline's and the candidate's differing body.
+    bodies: list[str] = []
 
 
 class SideGap(StoredModel):
@@ -418,6 +464,8 @@ class Comparison(StoredModel):
     # The two sides' values in the metric's unit. For a program, the values are per frame.
     baseline_value: float | None = None
     candidate_value: float | None = None
+    # The unit of work that all times refer to.
+    per: Literal["inference", "frame", "request"] = "inference"
     launches: int = 0
     # The verdict comes from total times, because the gap is in stalls that a typical block lacks.
     by_totals: bool = False

@@ -88,7 +88,9 @@ def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
             "These variables are unset, because the spec hides their values: "
             f"{', '.join(unset)}. Export any that the work needs."
         )
-    if any(HIDDEN in repr(settings.user_work) for settings in all_settings):
+    # The hidden values of a server's requests are restored when the requests are read.
+    configs = filter(None, (settings.user_work for settings in all_settings))
+    if any(HIDDEN in repr(config.model_dump(include={"run", "build"})) for config in configs):
         progress.note(
             f"An argument in {spec.path} is {HIDDEN}. Write the credential in the spec, or "
             "pass the credential in a variable under `env`."

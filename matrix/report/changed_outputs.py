@@ -58,7 +58,10 @@ def _format_cosine(value: float) -> str:
 
 def interpretation(agreement: Agreement) -> list[str]:
     """Returns sentences that give the right measure of error for this kind of output."""
-    lines = []
+    lines = words.ignored_fields(agreement)
+    if agreement.bodies:
+        old, new = agreement.bodies
+        lines.insert(0, f"The bodies are outputs/{old} and outputs/{new} in the run folder.")
     if agreement.least_cosine is not None:
         lines.append(
             "For embeddings, judge by the cosine similarity of each vector to the baseline's. "

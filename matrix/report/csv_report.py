@@ -13,6 +13,7 @@ _MEASUREMENT_FIELDS = (
     *("launches", "samples", "mean_ms", "median_ms", "stdev_ms", "p95_ms", "p99_ms", "max_ms"),
     *("fps", "cpu_ms", "load_ms", "first_ms", "peak_memory_mb", "runtime", "provider"),
 )
+_SERVER_FIELDS = ("requests", "errors", "requests_per_second", "generator_cpu_ms")
 _PAIR_FIELDS = ("workload", "baseline", "candidate")
 _LAYER_FIELDS = ("name", "op", "baseline_ms", "candidate_ms", "low_ms", "high_ms", "share")
 
@@ -52,6 +53,7 @@ def render_csv(summary: Summary) -> str:
         if any(comparison.not_slower is not None for comparison in summary.comparisons)
         else []
     )
+    served = _SERVER_FIELDS if any(figures.server for figures in summary.measurements) else ()
     rows: list[list[object]] = [
         [
             *(
@@ -64,6 +66,7 @@ def render_csv(summary: Summary) -> str:
             ),
             *(f"settings.{key}" for key in axes),
             *gate,
+            *(f"server.{name}" for name in served),
         ]
     ]
     for environment in summary.environments:
@@ -82,6 +85,7 @@ def render_csv(summary: Summary) -> str:
                     error_with_advice(environment),
                     *map(environment.settings.get, axes),
                     *_values(compared.get((workload, environment.name)), gate),
+                    *_values(measured and measured.server, served),
                 ]
             )
     return _csv(rows)

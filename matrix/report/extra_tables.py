@@ -7,6 +7,7 @@ from matrix.report import words
 from matrix.report.axis_effects import effect_table
 from matrix.report.gap_breakdown import OUTSIDE_INFERENCE
 from matrix.report.sections import ReportTable
+from matrix.report.server_load import server_tables
 from matrix.report.words import number, percent
 
 _MAX_NODES, _MAX_FUSIONS, _MAX_COLUMNS = 4, 6, 8
@@ -69,7 +70,11 @@ def _energy_table(measured: list[Measurement]) -> ReportTable:
         for measurement in measured
         if (energy := measurement.energy)
     ]
-    headers = ["environment", "J per inference", "FPS per watt", "watts", "idle watts", "counters"]
+    is_server = any(measurement.server for measurement in measured)
+    units = (
+        ("J per request", "requests per J") if is_server else ("J per inference", "FPS per watt")
+    )
+    headers = ["environment", *units, "watts", "idle watts", "counters"]
     return ReportTable("Energy", headers, rows)
 
 
@@ -240,7 +245,7 @@ def _first_pass_tables(measured: list[Measurement]) -> list[ReportTable]:
     several = {
         measurement.environment: measurement.first_pass
         for measurement in measured
-        if len(measurement.first_pass) > 1
+        if len(measurement.first_pass) > 1 and not measurement.server
     }
     rows = []
     for name, passes in several.items():
@@ -288,6 +293,7 @@ def extra_tables(summary: Summary, workload: str) -> list[ReportTable]:
     ]
     compared = [comparison for comparison in summary.comparisons if comparison.workload == workload]
     tables += [
+        *server_tables(measured),
         _precision_table(measured, compared),
         _energy_table(measured),
         _gpu_table(measured),

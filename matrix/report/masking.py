@@ -17,6 +17,7 @@ from matrix.errors import MatrixError
 from matrix.investigate.findings.explanation import UntestedDifference
 from matrix.results.run_folder import SPEC_FILE, RunFolder
 from matrix.results.run_setup import read_stored_spec_document
+from matrix.spec.curl import CURL_LINE_KEYS
 from matrix.spec.disclosure import COMMAND_LINE_KEYS, VARIABLE_PREFIXES, DisclosurePolicy
 from matrix.spec.dockerfile_masking import masked_dockerfile
 from matrix.spec.document import to_plain_data
@@ -33,6 +34,7 @@ _PUBLIC_FIELDS = {
     *("launcher", "metric", "workload", "workloads", "folder", "spec", "version", "created"),
     *("layers", "operators", "nodes", "op", "provider", "runtime", "precision", "unwitnessed"),
     *("loaded", "hashes", "outputs", "graph", "model", "models", "inputs", "script", "package"),
+    *("request", "bodies"),
 }
 _MIN_WORD_LENGTH = 3
 # All arguments are numbered in one group, so that `matrix replay`, which runs a shared run again,
@@ -169,13 +171,18 @@ class ValueMasker:
     def mask_dockerfile(self, text: str) -> str:
         return masked_dockerfile(text, self._disclosure)
 
-    def mask_spec(self, document: dict[str, Any]) -> dict[str, Any]:
-        """Returns a masked copy of a resolved spec."""
+    def mask_spec(self, document: dict[str, Any], with_inputs: bool = False) -> dict[str, Any]:
+        """Returns a masked copy of a resolved spec.
+
+        A server's requests are its inputs, so `with_inputs` keeps them. They hold no credentials.
+        """
+        kept = CURL_LINE_KEYS if with_inputs else ()
         masked = dict(document)
         for group in document.keys() & _GROUPS:
             masked[group] = {
                 self.mask_name(name): {
-                    k: self._disclosure.mask_setting(k, v) for k, v in settings.items()
+                    k: v if k in kept else self._disclosure.mask_setting(k, v)
+                    for k, v in settings.items()
                 }
                 for name, settings in document[group].items()
             }
@@ -266,7 +273,9 @@ def masker_for(run: RunFolder | None, summary: Summary | None = None) -> ValueMa
             named = dict.fromkeys(value for key, value in written if key == wanted)
             return [Path(os.path.normpath(project / os.path.expanduser(path))) for path in named]
 
-        mask = ValueMasker(_project_files(run, [project, *paths("program.folder")]))
+        mask = ValueMasker(
+            _project_files(run, [project, *paths("program.folder"), *paths("server.folder")])
+        )
         fingerprints = (run.fingerprints[key] for key in sorted(run.fingerprints, key=str))
         settings += [pair for fingerprint in fingerprints for pair in fingerprint.facts.items()]
         dockerfiles = [

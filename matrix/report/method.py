@@ -3,6 +3,7 @@
 from matrix.compare.summary import Summary
 from matrix.compare.verdict import ALPHA, UNPAIRED_DRIFT
 from matrix.metrics import METRICS
+from matrix.report import server_load
 from matrix.report.run_details import RunDetails
 from matrix.report.words import direction
 from matrix.results.run_folder import SPEC_FILE
@@ -40,6 +41,7 @@ def method_sentences(summary: Summary, details: RunDetails) -> list[str]:
             "Paired environments took turns in short, shuffled blocks, with the others paused, "
             "so that the machine's drift cancels. Each launch gives one figure."
         )
+    lines += server_load.method_sentences(summary)
     if False in pairings:
         lines.append(
             "Environments that are not paired were measured separately. Their interval for a "

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from matrix.compare.summary import Comparison, Measurement, SampleComparison, Summary
 from matrix.metrics import METRICS
-from matrix.report import phases, words
+from matrix.report import phases, server_load, words
 from matrix.report.sections import ReportTable
 from matrix.spec.launchers import launcher_title
 
@@ -49,6 +49,9 @@ def outputs_word(compared: list[Comparison]) -> str:
 
 
 def _as_shown(measurement: Measurement, metric: str, scale: float) -> Measurement:
+    # A server's percentiles are in the headline, and every table shows them as they were measured.
+    if measurement.server:
+        return measurement
     update = {key: value * scale for key in _SPREAD_FIELDS if (value := getattr(measurement, key))}
     if (key := _FIELD_BY_METRIC.get(metric)) and measurement.value:
         update[key] = measurement.value
@@ -97,6 +100,8 @@ def with_consistent_figures(summary: Summary) -> Summary:
 
 def baseline_and_candidate_figures(summary: Summary, comparison: Comparison) -> str:
     """Returns text such as `7.81 → 15.2 ms`, or an empty string if a figure is missing."""
+    if figures := server_load.headline_figures(summary, comparison):
+        return figures
     for gap in (phase for phase in comparison.phases if phase.phase == comparison.phase):
         return phases.figures(gap)
     old, new = comparison.baseline_value, comparison.candidate_value
@@ -116,7 +121,8 @@ def title(summary: Summary, name: str, measured: list[Measurement]) -> str:
         [(measurement.runtime or "").partition(" ")[0] for measurement in measured],
         [
             environment.settings.get(
-                "device", "" if "program" in environment.settings else "cpu"
+                "device",
+                "" if environment.settings.keys() & {"program", "server.requests"} else "cpu",
             ).upper()
             for environment in environments
         ],
@@ -170,7 +176,8 @@ def table(summary: Summary, listed: list[OverviewRow], first: str = "environment
         for comparison in summary.comparisons
         if isinstance(comparison, SampleComparison)
     ]
-    headers = [first, pasted[0] if pasted else METRICS[summary.metric].title]
+    per = "request" if any(measurement.server for measurement in summary.measurements) else ""
+    headers = [first, pasted[0] if pasted else METRICS[summary.metric].title_for(per)]
     headers += ["vs baseline", "outputs"]
     width = 4 if any(row.outputs for row in listed) else 3
     return ReportTable("", headers[:width], [row[:width] for row in cells])
@@ -226,6 +233,9 @@ def statistics_table(measured: list[Measurement]) -> ReportTable:
         "max": "max_ms", "FPS": "fps", "load": "load_ms", "first run": "first_ms",
         "peak MiB": "peak_memory_mb",
     }  # fmt: skip
+    if any(measurement.server for measurement in measured):
+        renamed = {"time": "p50", "load": "start-up", "first run": "first request"}
+        columns = {renamed.get(name, name): key for name, key in columns.items() if key != "fps"}
     filled = {
         header: key
         for header, key in columns.items()

@@ -78,20 +78,19 @@ def verdict_sentence(
             f"{pair}: nothing was varied. No read-back value differs, so this says nothing "
             f"about {words.abbreviated_list(comparison.unwitnessed)}."
         )
+    title = metric.title_for(comparison.per)
     if comparison.verdict == "same":
-        return (
-            f"{name} has the same {metric.title} as {comparison.baseline}{figures}, within "
-            f"{within}."
-        )
+        return f"{name} has the same {title} as {comparison.baseline}{figures}, within {within}."
     if is_same_or_not_slower(comparison):
-        verb = f"is not {worse}" if metric.is_warm_time else f"has no {worse} {metric.title}"
+        verb = f"is not {worse}" if metric.is_warm_time else f"has no {worse} {title}"
         return f"{name} {verb} than {comparison.baseline} by more than {within}{figures}."
     if comparison.heap and comparison.heap.decides:
         return f"{pair} is inconclusive: the result depends on how the heap is managed."
     if not words.has_gap(comparison):
         return f"{pair} is inconclusive."
     size = words.brief_verdict(comparison)
-    verb = f"is {size}" if metric.is_warm_time else f"has {size} {metric.title}"
+    action = "answers" if comparison.per == "request" else "is"
+    verb = f"{action} {size}" if metric.is_warm_time else f"has {size} {title}"
     location = gap_breakdown.location_clause(comparison) if includes_location else ""
     location = " in total time, from occasional stalls" if comparison.by_totals else location
     return (
@@ -112,7 +111,7 @@ def inconclusive_range(comparison: Comparison) -> list[str]:
     if not comparison.low <= 1 <= comparison.high and not comparison.largest_gap:
         return []
     bounds = f"{words.format_ratio(comparison.low)} to {words.format_ratio(comparison.high)}"
-    title = METRICS[comparison.metric].title + phases.phase_suffix(comparison)
+    title = METRICS[comparison.metric].title_for(comparison.per) + phases.phase_suffix(comparison)
     sentences = [f"The measurements allow anything from {bounds} the {title}."]
     if comparison.largest_gap and comparison.largest_gap > 1.1 * (
         max(comparison.high, 1 / comparison.low) - 1

@@ -47,6 +47,8 @@ class WorkloadTables:
     figures: ReportTable
     # The tables that only some runs have data for: streams, stages, pace and so on.
     extra_tables: list[ReportTable]
+    # What was timed, in the plural.
+    units: str
 
 
 def _merge_repeated_notes(notes: list[str], workloads: list[str]) -> list[str]:
@@ -148,6 +150,7 @@ class Report:
             overview.table(summary, rows, "source" if self.is_pasted else first),
             overview.statistics_table([] if self.is_pasted else measured),
             [] if self.is_pasted else extra_tables(summary, name),
+            "requests" if any(measurement.server for measurement in measured) else "inferences",
         )
 
     @cached_property

@@ -16,7 +16,7 @@ from matrix.compare.summary import (
 )
 from matrix.metrics import METRICS, MIN_GROWTH_BYTES
 
-_MAX_NAMES = 3
+_MAX_NAMES, _MAX_FIELDS = 3, 12
 # If the ratios with and without heap trimming differ by this factor, either alone would mislead.
 _LARGE_HEAP_FACTOR = 1.25
 _SIZE_UNITS = (("GB", 10**9), ("MB", 10**6), ("kB", 10**3), ("bytes", 1))
@@ -213,7 +213,7 @@ def brief_verdict(comparison: Comparison) -> str:
     )
 
 
-def other_metric_gap(gap: SideGap) -> str:
+def other_metric_gap(gap: SideGap, per: str = "inference") -> str:
     """Describes a gap in a metric other than the run's main metric."""
     metric, floor = METRICS[gap.metric], MIN_GROWTH_BYTES / 1024
     if gap.metric == "growth" and min(gap.baseline or 0, gap.candidate or 0) <= floor:
@@ -222,9 +222,9 @@ def other_metric_gap(gap: SideGap) -> str:
             quantity(value, metric.unit) if value and value > floor else "none seen"
             for value in (gap.baseline, gap.candidate)
         )
-        return f"{metric.title} per inference: {' → '.join(sides)}"
+        return f"{metric.title} per {per}: {' → '.join(sides)}"
     figures = format_change(gap.baseline, gap.candidate, metric.unit)
-    return f"{metric.title} {figures}, {verdict_words(gap)}"
+    return f"{metric.title_for(per)} {figures}, {verdict_words(gap)}"
 
 
 def _heap_state(state: HeapState) -> str:
@@ -294,6 +294,18 @@ def outputs_sentence(comparison: Comparison, noun: str = "Outputs") -> str:
     if agreement and agreement.max_error is not None and not agreement.detail:
         text += f" (largest error {agreement.max_error:.3g})"
     return f"{text}."
+
+
+def ignored_fields(agreement: Agreement | None) -> list[str]:
+    """Returns a sentence that lists the fields of a server's responses that were not compared."""
+    if not (agreement and agreement.ignored):
+        return []
+    names = ", ".join(agreement.ignored[:_MAX_FIELDS])
+    more = len(agreement.ignored) - _MAX_FIELDS
+    return [
+        "Ignored, because they vary between launches or describe the server: "
+        f"{names}{f' and {more} more' if more > 0 else ''}."
+    ]
 
 
 def mechanism_lines(comparison: Comparison, advises: bool = True) -> list[str]:

@@ -21,7 +21,7 @@ from matrix.results import damage
 from matrix.results.manifest import EnvironmentFingerprint, EnvironmentRecord, RunManifest
 from matrix.results.migrations import migrate_sample_count
 from matrix.results.parsing import parse_json_file
-from matrix.results.samples import LaunchIndex, SampleRecord
+from matrix.results.samples import LaunchIndex, SampleRecord, StoredResponse
 from matrix.spec.file_names import safe_file_name
 from matrix.workload.tensor_file import unpack_first
 
@@ -202,6 +202,11 @@ class RunFolder:
             path = self.folder / "graphs" / name
             self._graphs[name] = parse_json_file(list[GraphNode], path) if path.is_file() else []
         return self._graphs[name]
+
+    def response_body(self, response: StoredResponse) -> bytes | None:
+        """Returns the body of a server's response, or None if the folder does not have it."""
+        path = self.folder / "outputs" / response.body
+        return path.read_bytes() if path.is_file() else None
 
     def outputs(self, fingerprint: EnvironmentFingerprint) -> dict[str, Any] | None:
         """Returns the output tensors by name, or None if the folder does not have them."""

@@ -148,7 +148,7 @@ class StoredResponse(StoredModel):
     content_type: str = ""
     content_encoding: str = ""
     # The name of the file in outputs/ that holds the body. A very long body is cut short there.
-    body: str
+    body: str = Field(pattern=r"^\w[\w.]*$")
     # The length of the whole body.
     size: NonNegativeInt
     # The server sent the body in pieces, without announcing its length.

@@ -359,10 +359,8 @@ def make_bundle(run: RunFolder, path: Path, kinds: set[FileKind]) -> BundleResul
         # Outputs can reveal the inputs, so outputs are included only with the inputs.
         copy = _scrubbed_copy(run, Path(scratch), scrubber, masker, with_outputs="inputs" in kinds)
         files = _BundleFiles(run, copy, scrubber, masker, kinds)
-        copy.write(
-            SPEC_FILE,
-            _scrubbed_spec(map_paths(masker.mask_spec(document), files.include), scrubber),
-        )
+        masked = masker.mask_spec(document, with_inputs="inputs" in kinds)
+        copy.write(SPEC_FILE, _scrubbed_spec(map_paths(masked, files.include), scrubber))
         files.add_attachments()
         documents = {
             OUTPUT_AGREEMENTS_FILE: agreements_with_baseline(run).model_dump(),

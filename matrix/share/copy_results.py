@@ -33,10 +33,12 @@ def copy_results(
     The target's manifest must already list the new names. `clean` is applied to all copied data,
     and `masked` to each fingerprint before that.
     """
+    output_files: set[str] = set()
     for sample in source.samples():
         if new := names.get((sample.workload, sample.environment)):
             tree = clean(sample.model_dump(exclude_defaults=True))
             target.append_sample(SampleRecord.model_validate({**tree, **_name_fields(new)}))
+            output_files |= {response.body for response in sample.responses or ()}
     shards = dict.fromkeys([None, *(record.shard for record in source.manifest.environments)])
     for (old, new), shard in itertools.product(names.items(), shards):
         fingerprint = source.fingerprint(old[0], old[1], shard)
@@ -48,8 +50,9 @@ def copy_results(
         target.save_fingerprint(
             EnvironmentFingerprint.model_validate({**tree, **_name_fields(new), "graph": graph})
         )
-        tensors = source.folder / "outputs" / (fingerprint.outputs or "")
-        if outputs and tensors.is_file():
+        output_files.add(fingerprint.outputs or "")
+    for path in (source.folder / "outputs" / name for name in output_files):
+        if outputs and path.is_file():
             (target.folder / "outputs").mkdir(exist_ok=True)
-            shutil.copyfile(tensors, target.folder / "outputs" / tensors.name)
+            shutil.copyfile(path, target.folder / "outputs" / path.name)
     target.save_manifest()

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from matrix import secrets
+from matrix.secrets import ARGUMENT_VARIABLE
+from matrix.spec.curl import CURL_LINE_KEYS
 from matrix.spec.disclosure import COMMAND_LINE_KEYS, VARIABLE_PREFIXES
 from matrix.spec.flat_settings import FlatSettings
 
-_ARGUMENT_VARIABLE = "MATRIX_ARGUMENT"
 _HIDDEN_DOCKERFILE_VARIABLE = re.compile(rf'([\w.-]+)="({secrets.HIDDEN_LABEL_PATTERN.pattern})"')
 
 
@@ -26,9 +27,9 @@ def export_notes(flat_settings: FlatSettings) -> Iterator[str]:
         labels = dict.fromkeys(
             match[0] for match in secrets.HIDDEN_LABEL_PATTERN.finditer(str(value))
         )
-        for label in labels if key in COMMAND_LINE_KEYS else ():
+        for label in labels if key in (*COMMAND_LINE_KEYS, *CURL_LINE_KEYS) else ():
             yield _note(
-                f"The argument {label} of {key}", secrets.variable_for(_ARGUMENT_VARIABLE, label)
+                f"The argument {label} of {key}", secrets.variable_for(ARGUMENT_VARIABLE, label)
             )
         for prefix in VARIABLE_PREFIXES:
             if labels and key.startswith(prefix):
@@ -46,7 +47,7 @@ def restore_hidden_arguments(flat_settings: FlatSettings) -> FlatSettings:
 
     def restore(value: Any, is_line: bool) -> Any:
         def argument(match: re.Match[str]) -> str:
-            exported = os.environ.get(secrets.variable_for(_ARGUMENT_VARIABLE, match[0]), match[0])
+            exported = os.environ.get(secrets.variable_for(ARGUMENT_VARIABLE, match[0]), match[0])
             return shlex.quote(exported) if is_line else exported
 
         if isinstance(value, list):

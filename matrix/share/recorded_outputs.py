@@ -5,6 +5,7 @@ from typing import Literal
 from matrix.compare.series import ResultSeries, compare_series_outputs
 from matrix.compare.summary import Agreement, Summary
 from matrix.compare.upgrade_comparisons import upgrade_pairs
+from matrix.machine.file_set import text_hash
 from matrix.results.damage import OUTPUT_AGREEMENTS_FILE
 from matrix.results.parsing import parse_versioned_json
 from matrix.results.run_folder import RunFolder
@@ -27,8 +28,13 @@ def _series_pair(
     return ResultSeries(run, workload, baseline, shard), ResultSeries(run, workload, candidate)
 
 
+def _outputs_name(series: ResultSeries) -> str | None:
+    responses = [f"{r.status} {r.body}" for launch in series.launches for r in launch.responses]
+    return text_hash(*responses)[:24] if responses else series.fingerprint.outputs
+
+
 def _outputs_key(baseline: ResultSeries, candidate: ResultSeries) -> str:
-    return f"{baseline.fingerprint.outputs} {candidate.fingerprint.outputs}"
+    return f"{_outputs_name(baseline)} {_outputs_name(candidate)}"
 
 
 def recorded_agreements(run: RunFolder) -> OutputAgreements:

@@ -8,6 +8,9 @@ from matrix.results.run_setup import read_stored_spec_document
 from matrix.spec.document import to_plain_data
 from matrix.spec.setting_paths import PathMapper, map_setting_paths
 
+# For the key that marks each kind of work, the key of its working folder.
+_WORKING_FOLDERS = {"program": "program.folder", "server.requests": "server.folder"}
+
 
 def read_resolved_spec(run: RunFolder) -> dict[str, Any]:
     """Returns the run's spec as plain data, so the files that the spec names need not exist."""
@@ -26,18 +29,15 @@ def read_resolved_spec(run: RunFolder) -> dict[str, Any]:
 def map_paths(document: dict[str, Any], change: PathMapper) -> dict[str, Any]:
     """Returns a copy of the spec in which `change` has been applied to every path."""
 
-    def with_program_folder(flat_settings: dict[str, Any]) -> dict[str, Any]:
-        return (
-            {"program.folder": ".", **flat_settings}
-            if "program" in flat_settings
-            else flat_settings
-        )
+    def with_working_folder(flat_settings: dict[str, Any]) -> dict[str, Any]:
+        folders = {key: "." for work, key in _WORKING_FOLDERS.items() if work in flat_settings}
+        return folders | flat_settings
 
     return document | {
         group: {
             name: {
                 key: map_setting_paths(key, value, change)
-                for key, value in with_program_folder(flat_settings).items()
+                for key, value in with_working_folder(flat_settings).items()
             }
             for name, flat_settings in document[group].items()
         }

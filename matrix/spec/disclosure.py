@@ -12,6 +12,8 @@ from typing import Any
 
 from matrix import secrets
 from matrix.engines import ENGINES
+from matrix.spec.curl import CURL_LINE_KEYS
+from matrix.spec.curl.private_values import shared_curl_line
 from matrix.spec.values import PYTHON
 
 VARIABLE_PREFIXES = ("env.", "dockerfile.args.")
@@ -173,6 +175,10 @@ class DisclosurePolicy:
             if key.startswith(prefix) and value is not None:
                 masked = self.mask_variable(key.removeprefix(prefix), str(value))
                 return value if masked == str(value) else masked
+        if key in CURL_LINE_KEYS and isinstance(value, list):
+            return [self.mask_setting(key, line) for line in value]
+        if key in CURL_LINE_KEYS and value:
+            return shared_curl_line(str(value), self._mask_value)
         if key in COMMAND_LINE_KEYS and isinstance(value, list):
             return self.mask_arguments(list(map(str, value)))
         # An `interpreter` that is a string is one path, which may contain spaces.

@@ -14,8 +14,10 @@ from pydantic import BaseModel, ValidationError
 
 from matrix import secrets
 from matrix.engines import ENGINES
-from matrix.errors import suggest_or_list_choices
+from matrix.errors import MatrixError, suggest_or_list_choices
 from matrix.spec.cmake import parse_cmake_flags
+from matrix.spec.curl import CURL_LINE_KEYS
+from matrix.spec.curl.private_values import stored_curl_line
 from matrix.spec.deployments import DEPLOYMENTS, read_deployment, setting_for_docker_term
 from matrix.spec.deployments.base import deployment_of, deployment_settings
 from matrix.spec.document import error_at, located_string, to_plain_data
@@ -148,7 +150,9 @@ def _flatten_key(
         raise error_at(
             key, f"{flat_key}.{name} has no value. Give a value, or unset all of {flat_key}."
         )
-    if value is None or kind is None:
+    if flat_key in CURL_LINE_KEYS:
+        yield flat_key, _stored_curl_lines(flat_key, key, value, folder)
+    elif value is None or kind is None:
         yield flat_key, value
     elif kind is dict:
         yield from _flatten_mapping(flat_key, key, value, folder)
@@ -157,6 +161,22 @@ def _flatten_key(
             yield from _flatten_key(kind, f"{flat_key}.", part, child, folder)
     else:
         yield flat_key, value
+
+
+def _stored_curl_lines(flat_key: str, key: str, value: Any, folder: Path) -> Any:
+    """Returns the curl lines without their credentials, which then cannot reach any output."""
+    if isinstance(value, list):
+        return [
+            _stored_curl_lines(f"{flat_key}, request {number}", key, line, folder)
+            for number, line in enumerate(value, start=1)
+        ]
+    if not isinstance(value, str):
+        return value
+    place = getattr(value, "place", "")
+    try:
+        return located_string(stored_curl_line(value, folder), place)
+    except MatrixError as error:
+        raise error_at(value if place else key, f"{flat_key}: {error}") from error
 
 
 def _flatten_mapping(

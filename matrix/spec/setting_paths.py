@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from matrix.engines.formats import split_model_reference
+from matrix.spec.curl import CURL_LINE_KEYS
+from matrix.spec.curl.line import map_files
 from matrix.spec.inputs import FILL_MODES
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import FileKind
@@ -38,5 +40,9 @@ def _map_value(setting: str, kind: FileKind, value: Any, change: PathMapper) -> 
 
 def map_setting_paths(key: str, value: Any, change: PathMapper) -> Any:
     """Returns a copy of a flat setting's value in which `change` has been applied to every path."""
+    if key in CURL_LINE_KEYS and isinstance(value, list):
+        return [map_setting_paths(key, line, change) for line in value]
+    if key in CURL_LINE_KEYS:
+        return map_files(str(value), lambda path: change("inputs", path))
     kind = SETTINGS.info(key).files
     return _map_value(key, kind, value, change) if kind else value

@@ -128,6 +128,7 @@ def build_comparison(
         else launches
     )
     pairs = pair_launches(*timed)
+    parts = part_gaps(*timed, has_gap)
     comparison = Comparison(
         workload=candidate.workload,
         baseline=baseline.environment,
@@ -164,7 +165,8 @@ def build_comparison(
         ),
         agreement=agreement,
         other_gaps=_other_gaps(baseline, candidate, metric, thresholds),
-        parts=part_gaps(*timed, has_gap),
+        parts=parts,
+        per="request" if candidate.measurement.server else "frame" if parts else "inference",
         operator_changes=operator_changes(
             baseline.measurement.operators, candidate.measurement.operators
         ),

@@ -36,7 +36,7 @@ def _mechanism_gap(
         # A metric that comes from blocks is either elapsed time after warm-up, or CPU time.
         is_cpu_time=not metric.is_warm_time,
         same_model=same_model,
-        per_unit_text="per frame" if comparison.parts else "per inference",
+        per_unit_text=f"per {comparison.per}",
     )
     return gap if has_counters and gap.slow_ms else None
 

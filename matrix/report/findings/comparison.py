@@ -13,6 +13,7 @@ from matrix.report import (
     gap_breakdown,
     overview,
     phases,
+    server_load,
     verdicts,
     words,
 )
@@ -48,7 +49,7 @@ def _notable_gaps(comparison: Comparison) -> list[SideGap]:
 
 
 def other_metric_lines(comparison: Comparison) -> list[str]:
-    return list(map(words.other_metric_gap, _notable_gaps(comparison)))
+    return [words.other_metric_gap(gap, comparison.per) for gap in _notable_gaps(comparison)]
 
 
 def _other_metrics_by_workload(ranked: list[Comparison]) -> list[str]:
@@ -59,7 +60,7 @@ def _other_metrics_by_workload(ranked: list[Comparison]) -> list[str]:
             key = comparison.candidate, gap.metric, gap.verdict
             groups.setdefault(key, []).append((comparison.workload, gap))
     return [
-        f"{name} on {workload}: {words.other_metric_gap(gap)}"
+        f"{name} on {workload}: {words.other_metric_gap(gap, ranked[0].per)}"
         + (f"; also on {words.counted(len(others), 'more workload')}" if others else "")
         for (name, _, _), ((workload, gap), *others) in groups.items()
     ]
@@ -69,7 +70,11 @@ def _outputs(comparison: Comparison) -> list[str]:
     agreement = comparison.agreement if comparison.outputs == "differ" else None
     return [
         words.outputs_sentence(comparison, "The outputs"),
-        *(changed_outputs.interpretation(agreement) if agreement else []),
+        *(
+            changed_outputs.interpretation(agreement)
+            if agreement
+            else words.ignored_fields(comparison.agreement)
+        ),
     ]
 
 
@@ -224,6 +229,7 @@ def _explain_steps(
             "To find where the outputs start to differ:", code=explain(comparison, "--outputs")
         )
         for comparison in changed[:1]
+        if comparison.per != "request"
     ]
     if lead.verdict == "slower" or (words.has_gap(lead) and not changed):
         what = "the cause of the slowdown" if changed else "the cause"
@@ -246,6 +252,7 @@ def sections(summary: Summary, context: ReportContext) -> FirstScreen:
     # The essential caveats of the leading comparison are already in the sentences.
     cautions = [*words.cautions(lead), *_lines_of_other_comparisons(ranked, verdicts.all_caveats)]
     smaller_changes += _lossy_match_lines(summary, ranked)
+    smaller_changes += [] if changed else words.ignored_fields(lead.agreement)
     breakdown = gap_breakdown.breakdown_lines(lead) if is_timing else []
     if breakdown and changed and changed[0].candidate != lead.candidate:
         breakdown.insert(0, ReportLine(f"In {lead.candidate}:"))
@@ -260,6 +267,7 @@ def sections(summary: Summary, context: ReportContext) -> FirstScreen:
         *phases.phase_sections(lead),
         *optional_section(SectionLabel.WHERE, breakdown),
         *optional_section(SectionLabel.HOW, words.mechanism_lines(lead) if is_timing else []),
+        *server_load.load_sections(summary, lead),
         *optional_section(SectionLabel.SCOPE, [verdicts.scope(lead)]),
         *optional_section(SectionLabel.CAUTION, cautions),
         *optional_section(SectionLabel.NEXT, _explain_steps(lead, changed, context)),

@@ -16,6 +16,7 @@ from matrix.report import (
     gap_breakdown,
     overview,
     phases,
+    server_load,
     verdicts,
     words,
 )
@@ -67,12 +68,19 @@ def _claim(
         if not compared:
             return f"{explanation.candidate} against {explanation.baseline} is {gap.verdict}.", ""
         return verdicts.verdict_sentence(compared, summary.tolerance, False, figures), ""
+    if compared and compared.per == "request" and metric.is_warm_time:
+        size = words.format_gap_size(gap.ratio, explanation.metric)
+        bounds = (gap.low, gap.high)
+        if gap.ratio < 1 and gap.low and gap.high:
+            bounds = (1 / gap.high, 1 / gap.low)
+        claim = f"{explanation.candidate} answers {size} than {explanation.baseline}"
+        return f"{claim}  {words.interval(*bounds)}".rstrip(), figures
     verb = "takes" if metric.is_warm_time else "has"
     size = words.format_ratio(gap.ratio)
     claim = f"{explanation.candidate} {verb} {size} the {metric.title} of {explanation.baseline}"
     claim += phases.phase_suffix(compared) if compared else ""
     if compared and figures and metric.block_value and not compared.phases:
-        figures += " per frame" if compared.parts else " per inference"
+        figures += f" per {compared.per}"
     return "  ".join(filter(None, [claim, words.interval(gap.low, gap.high)])), figures
 
 
@@ -358,6 +366,7 @@ def sections(explanation: Explanation, context: ReportContext) -> FirstScreen:
             if _has_gap(explanation)
             else _cleared(explanation, compared)
         ),
+        *(server_load.load_sections(summary, timed) if timed else []),
         *optional_section(SectionLabel.SCOPE, [verdicts.scope(timed)] if timed else []),
         *optional_section(SectionLabel.CAUTION, words.cautions(timed) if timed else []),
     ]

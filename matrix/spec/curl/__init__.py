@@ -2,4 +2,7 @@
 
 from matrix.spec.curl.request import HttpRequest, parse_curl_line
 
-__all__ = ["HttpRequest", "parse_curl_line"]
+# The flat settings whose values are curl lines.
+CURL_LINE_KEYS = ("server.requests", "server.ready")
+
+__all__ = ["CURL_LINE_KEYS", "HttpRequest", "parse_curl_line"]

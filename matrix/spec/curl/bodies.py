@@ -13,6 +13,7 @@ from urllib3.fields import RequestField
 
 from matrix.errors import MatrixError, did_you_mean
 from matrix.spec.curl.flags import CurlOption
+from matrix.spec.curl.private_values import register_file_credentials
 
 MAX_BODY_BYTES = 64 * 1024**2
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
@@ -39,14 +40,11 @@ class UploadReader:
     """Reads the files that a curl line names, and remembers their paths."""
 
     folder: Path
-    standard_input: str | None = None
     paths: list[Path] = field(default_factory=list)
 
     def read(self, name: str) -> bytes:
         if name == "-":
-            if self.standard_input is None:
-                raise MatrixError("the line reads its standard input. Name a file, as in -d @FILE.")
-            return to_bytes(self.standard_input)
+            raise MatrixError("the line reads its standard input. Name a file, as in -d @FILE.")
         path = self.locate(name)
         try:
             if not path.is_file():
@@ -57,6 +55,7 @@ class UploadReader:
         except OSError as error:
             raise MatrixError(f"{name} cannot be read: {error.strerror}.") from error
         self.paths.append(path)
+        register_file_credentials(data)
         return data
 
     def locate(self, name: str) -> Path:

@@ -22,7 +22,7 @@ _WITH_VALUE = (
     *("request", "header", "upload-file", "user", "cookie", "user-agent", "referer"),
     *("url", "url-query", "oauth2-bearer", "range"),
 )
-_SWITCHES = ("get", "head", "compressed")
+SWITCHES = ("get", "head", "compressed")
 # These flags concern only curl's output, its patience, or a connection to the URL's real host.
 _IGNORED_WITH_VALUE = re.findall(
     r"\S+",
@@ -60,7 +60,7 @@ _FIXES = {
     "rate|limit-rate": "Remove it. The --rate of matrix sets the number of requests a second.",
     "unix-socket|abstract-unix-socket": "Make the server listen on a TCP port, and name that port.",
 }
-_KNOWN = (*_WITH_VALUE, *_SWITCHES, *_IGNORED_WITH_VALUE, *_IGNORED_SWITCHES)
+_KNOWN = (*_WITH_VALUE, *SWITCHES, *_IGNORED_WITH_VALUE, *_IGNORED_SWITCHES)
 
 
 def _refusal(typed: str, name: str) -> MatrixError:
@@ -102,6 +102,6 @@ def read_options(arguments: Sequence[str]) -> list[CurlOption]:
                 raise _refusal(typed, name)
             if value is None and _takes_value(name) and (value := next(remaining, None)) is None:
                 raise MatrixError(f"curl's {typed} has no value. Add the value after it.")
-            if name in _WITH_VALUE or name in _SWITCHES:
+            if name in _WITH_VALUE or name in SWITCHES:
                 options.append(CurlOption(name, value or ""))
     return options

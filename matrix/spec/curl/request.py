@@ -5,13 +5,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.parse import SplitResult, quote
 
 from matrix.errors import MatrixError
 from matrix.spec.curl import bodies
 from matrix.spec.curl.bodies import UploadReader, to_bytes
-from matrix.spec.curl.flags import DATA_FLAGS, FORM_FLAGS, CurlOption, read_options
-from matrix.spec.curl.words import split_curl_line
+from matrix.spec.curl.flags import DATA_FLAGS, FORM_FLAGS, CurlOption
+from matrix.spec.curl.line import read_curl_line, split_url
+from matrix.spec.curl.private_values import restore_hidden_values
 
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 # The HTTP client sets these headers itself, to suit its own connection.
@@ -51,39 +52,17 @@ def _values(options: Sequence[CurlOption], name: str) -> list[str]:
     return [option.value for option in options if option.name == name]
 
 
-def _split_url(options: Sequence[CurlOption]) -> tuple[SplitResult, int | None]:
-    urls = _values(options, "url")
-    if not urls:
-        raise MatrixError("the line has no URL. Add one, such as localhost:8000/predict.")
-    if len(urls) > 1:
-        raise MatrixError(
-            f"the line has {len(urls)} words that curl would take as URLs. Put each value that "
-            "has spaces in quotes, and give each URL as its own request."
-        )
-    try:
-        url = urlsplit(urls[0] if re.match(r"\w+://", urls[0]) else f"http://{urls[0]}")
-        port = url.port
-    except ValueError as error:
-        raise MatrixError(
-            "the URL's host or port is not valid. Write it like localhost:8000/predict."
-        ) from error
-    if url.scheme not in ("http", "https"):
-        raise MatrixError(f"{url.scheme}:// is not supported. Use an http:// URL.")
-    return url, port
-
-
-def _login_header(options: Sequence[CurlOption], url: SplitResult) -> Headers:
+def _login_header(options: Sequence[CurlOption]) -> Headers:
     if tokens := _values(options, "oauth2-bearer"):
         return [("Authorization", f"Bearer {tokens[-1]}")]
-    in_url = [f"{unquote(url.username)}:{unquote(url.password or '')}"] if url.username else []
-    if not (logins := in_url + _values(options, "user")):
+    if not (logins := _values(options, "user")):
         return []
     if ":" not in logins[-1]:
         raise MatrixError("-u has no password, and curl would ask for it. Write -u USER:PASSWORD.")
     return [("Authorization", f"Basic {base64.b64encode(to_bytes(logins[-1])).decode()}")]
 
 
-def _implied_headers(options: Sequence[CurlOption], url: SplitResult) -> Headers:
+def _implied_headers(options: Sequence[CurlOption]) -> Headers:
     """Returns the headers that curl derives from flags other than -H."""
     cookies = _values(options, "cookie")
     if any(cookie and "=" not in cookie for cookie in cookies):
@@ -96,7 +75,7 @@ def _implied_headers(options: Sequence[CurlOption], url: SplitResult) -> Headers
         "Range": ["", *(f"bytes={span}" for span in _values(options, "range"))][-1],
         "Cookie": ";".join(filter(None, cookies)),
     }
-    return _login_header(options, url) + [item for item in values.items() if item[1]]
+    return _login_header(options) + [item for item in values.items() if item[1]]
 
 
 def _typed_headers(
@@ -194,22 +173,22 @@ def _target(
     return quote(to_bytes(path) + (b"?" + query if query else b""), safe=_URL_PUNCTUATION)
 
 
-def build_request(options: Sequence[CurlOption], files: UploadReader) -> HttpRequest:
+def _build_request(options: Sequence[CurlOption], files: UploadReader) -> HttpRequest:
     """Returns the request that curl would send for these options."""
-    url, port = _split_url(options)
+    url = split_url(_values(options, "url")[0])
     payload = _read_payload(options, files)
     if len(payload.body or b"") > bodies.MAX_BODY_BYTES:
         raise MatrixError("the body is larger than 64 MiB. Send a smaller body.")
     method = ["HEAD" if _values(options, "head") else payload.method, *_values(options, "request")]
     if not _TOKEN.fullmatch(method[-1]):
         raise MatrixError("-X does not name a method. Write it like -X POST.")
-    implied = _implied_headers(options, url)
+    implied = _implied_headers(options)
     implied += [("Content-Type", payload.content_type)] if payload.content_type else []
     headers = _merge_headers(implied, _typed_headers(options, files), payload.boundary)
     target = _target(options, url, payload.query, files)
     paths = tuple(dict.fromkeys(files.paths))
     return HttpRequest(
-        method[-1], target, port, headers, payload.body, paths, url.scheme == "https"
+        method[-1], target, url.port, headers, payload.body, paths, url.scheme == "https"
     )
 
 
@@ -219,5 +198,5 @@ def parse_curl_line(line: str, folder: Path) -> HttpRequest:
     The message of a `MatrixError` continues a sentence that names the request, and never
     repeats the line, which may hold credentials.
     """
-    words = split_curl_line(line, folder)
-    return build_request(read_options(words.arguments), UploadReader(folder, words.standard_input))
+    options = list(map(restore_hidden_values, read_curl_line(line, folder)))
+    return _build_request(options, UploadReader(folder))

@@ -1,0 +1,1 @@
+"""Checks whether two servers gave the same responses, and describes any difference."""
