@@ -14,7 +14,8 @@ from matrix.investigate.patches.patch import Patch
 from matrix.investigate.patches.target import PatchTarget
 from matrix.machine.cache_and_lock import cache_folder
 from matrix.machine.writable import require_writable_cache
-from matrix.workload.program_folder import MAX_FILES, project_files
+from matrix.spec.project import MAX_PROJECT_FILES
+from matrix.workload.program_folder import project_files
 
 # A larger file, such as a model, is hard-linked if the file system allows it.
 _MAX_COPIED_BYTES = 2**24
@@ -51,7 +52,7 @@ def _copy_file(source: Path, copy: Path) -> None:
 def _link_missing_entries(original: Path, copy: Path) -> None:
     """Links what was not copied, such as a virtualenv, so that relative paths still find it."""
     with contextlib.suppress(OSError):
-        for entry in itertools.islice(original.iterdir(), MAX_FILES):
+        for entry in itertools.islice(original.iterdir(), MAX_PROJECT_FILES):
             if entry.name != ".git" and not os.path.lexists(copy / entry.name):
                 (copy / entry.name).symlink_to(entry.resolve(), entry.is_dir())
 
@@ -78,9 +79,11 @@ def patched_copy(target: PatchTarget, patch: Patch) -> Iterator[ProjectCopy]:
     """Yields a patched copy of the project, and deletes the copy afterwards."""
     folders = [*target.folders(), *(file.parent for file in patch.contents)] or [patch.folder]
     root = Path(os.path.commonpath([folder.resolve() for folder in folders]))
-    names = list(itertools.islice(project_files(root), MAX_FILES + 1))
-    if len(names) > MAX_FILES:
-        raise CannotPatch(f"{root} has more than the {MAX_FILES:,} files that can be copied.")
+    names = list(itertools.islice(project_files(root), MAX_PROJECT_FILES + 1))
+    if len(names) > MAX_PROJECT_FILES:
+        raise CannotPatch(
+            f"{root} has more than the {MAX_PROJECT_FILES:,} files that can be copied."
+        )
     require_writable_cache(cache_folder("files"))
     cache_folder("files").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="patched-", dir=cache_folder("files")) as scratch:
