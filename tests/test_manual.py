@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = typer.main.get_command(app).commands
 # matrix sets these for its own processes.
-INNER_VARIABLES = {"MATRIX_SCRATCH", "MATRIX_EMULATED", "MATRIX_TREE"}
+INNER_VARIABLES = {"MATRIX_SCRATCH", "MATRIX_EMULATED", "MATRIX_TREE", "MATRIX_TRACER"}
 
 
 def text_of(name):

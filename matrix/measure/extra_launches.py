@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable
 
 from matrix.compare.phases import gap_pattern
-from matrix.compare.series import ResultSeries, judge_series, paired_launches, thresholds_for
+from matrix.compare.series import ResultSeries
 from matrix.compare.verdict import pair_launches
 from matrix.interrupts import raise_if_stop_requested
 from matrix.launch.connection import LaunchTarget
@@ -48,14 +48,11 @@ class ExtraLaunchGroup:
         self.show_progress = show_progress
         self._began = options.clock()
         self._works: dict[WorkerRecorder, Work] = {}
-        baseline, candidate = (ResultSeries(run, workload, target.name) for target in targets)
-        thresholds, launches = thresholds_for(run), paired_launches(baseline, candidate)
-        judgement = judge_series(baseline, candidate, run.manifest.metric, thresholds)
-        self.pair = ComparedPair(baseline, candidate, launches, judgement, thresholds)
+        self.pair = ComparedPair.judged(*(ResultSeries(run, workload, t.name) for t in targets))
         self.recorders = [WorkerRecorder(run, workload, target) for target in targets]
         # The last timed launch of each side. The new records are stored as parts of these.
         self._timed: dict[WorkerRecorder, RecordedLaunch] = {}
-        for recorder, side in zip(self.recorders, launches, strict=True):
+        for recorder, side in zip(self.recorders, self.pair.launches, strict=True):
             self._timed[recorder], recorder.round_id = side[-1], side[-1].turn
 
     def fresh_work(self, recorder: WorkerRecorder) -> Work:

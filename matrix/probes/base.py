@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol, TypeVar
 
 from pydantic import ValidationError
 
-from matrix.compare.series import ResultSeries
+from matrix.compare.series import ResultSeries, judge_series, paired_launches, thresholds_for
 from matrix.compare.summary import Comparison
 from matrix.compare.verdict import Judgement, Thresholds
 from matrix.errors import MatrixError
@@ -117,6 +117,13 @@ class ComparedPair:
     launches: tuple[list[RecordedLaunch], list[RecordedLaunch]]
     judgement: Judgement
     thresholds: Thresholds
+
+    @classmethod
+    def judged(cls, baseline: ResultSeries, candidate: ResultSeries) -> "ComparedPair":
+        """Returns the pair with its verdict on the run's own metric."""
+        thresholds = thresholds_for(baseline.run)
+        judgement = judge_series(baseline, candidate, baseline.run.manifest.metric, thresholds)
+        return cls(baseline, candidate, paired_launches(baseline, candidate), judgement, thresholds)
 
     @property
     def metric(self) -> str:

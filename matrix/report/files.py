@@ -8,6 +8,7 @@ from matrix.report.formats import masked_report
 from matrix.report.html_page import render_html
 from matrix.report.markdown import render_markdown
 from matrix.report.masking import ValueMasker, masker_for
+from matrix.report.speedscope import SPEEDSCOPE_FILE, render_speedscope
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
 from matrix.results.run_folder import RunFolder
@@ -16,7 +17,10 @@ from matrix.summarize.run_summary import summarize
 
 def write_reports(run: RunFolder, summary: Summary, mask: ValueMasker | None = None) -> Path:
     """Writes the summary and the reports, and returns the path of the HTML report."""
-    report, details = masked_report(summary, run, mask or masker_for(run, summary))
+    mask = mask or masker_for(run, summary)
+    report, details = masked_report(summary, run, mask)
+    if stacks := render_speedscope(run, summary, mask):
+        run.write(SPEEDSCOPE_FILE, stacks)
     run.write(summary.file_name, report.summary.model_dump_json(indent=1))
     run.write("report.md", render_markdown(report, details))
     return run.write("report.html", render_html(report, details))

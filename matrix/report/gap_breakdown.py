@@ -12,6 +12,7 @@ from matrix.compare.layers import gaps_by_operator
 from matrix.compare.summary import Comparison, LayerGap, PartGap, SampleComparison
 from matrix.protocol import COPY_PROVIDER
 from matrix.report.fit import shorten_start
+from matrix.report.function_gaps import function_lines
 from matrix.report.sections import ReportLine, ReportTable
 from matrix.report.words import (
     counted,
@@ -220,6 +221,20 @@ def _row(entry: LayerOrPartGap, comparison: Comparison) -> _BreakdownRow:
 
 
 def breakdown_lines(comparison: Comparison) -> list[ReportLine]:
+    """Returns the gap by layer or model, and by Python function. Each list adds up separately."""
+    lines, functions = _layer_or_part_lines(comparison), function_lines(comparison)
+    if not (lines and functions):
+        return lines or functions
+    if comparison.parts and comparison.parts[0].model is None:
+        # Most of the gap is outside the models, so the functions say more and come first.
+        has_models = len(comparison.parts) > 1
+        return (
+            [*functions, ReportLine("The same gap by model:"), *lines] if has_models else functions
+        )
+    return [*lines, *functions]
+
+
+def _layer_or_part_lines(comparison: Comparison) -> list[ReportLine]:
     """Returns lines that add up to the gap: in percent, or in ms if changes cancel each other."""
     items: Sequence[LayerOrPartGap] = comparison.parts or comparison.layers
     shared = [entry for entry in items if entry.share]

@@ -7,6 +7,7 @@ from matrix.compare.summary import Comparison
 from matrix.report import difference_text, gap_breakdown, words
 from matrix.report.findings.comparison import comparison_sections
 from matrix.report.fit import ReportPart, byte_size, show_what_fits
+from matrix.report.function_gaps import function_table
 from matrix.report.markdown_syntax import (
     bullets,
     code_block,
@@ -90,6 +91,7 @@ def _comparison(comparison: Comparison, name_workload: bool) -> str:
             for section in comparison_sections(comparison)
             if section.label != SectionLabel.WHERE
         ),
+        table(function_table(comparison)),
         table(replace(operators, rows=operators.rows[:_MAX_LAYERS]), len(operators.rows)),
         table(gap_breakdown.layer_table(comparison, _MAX_LAYERS), len(comparison.layers)),
         bullets(gap_breakdown.layer_table_notes(comparison)),

@@ -11,8 +11,12 @@ import yaml
 
 from matrix import metrics
 from matrix.compare.differences import comparable_facts
+from matrix.compare.series import ResultSeries
 from matrix.compare.summary import Summary
 from matrix.errors import MatrixError
+from matrix.probes.base import ComparedPair
+from matrix.probes.stacks import StackProbe
+from matrix.report.flame_graph import FlameBox, flame_boxes
 from matrix.report.masking import ValueMasker, masker_for
 from matrix.report.short_names import ShortNames
 from matrix.results.manifest import EnvironmentFingerprint
@@ -49,6 +53,8 @@ class RunDetails:
     facts: dict[str, dict[str, str]] = field(default_factory=dict)
     # By workload.
     timings: dict[str, list[EnvironmentTimings]] = field(default_factory=dict)
+    # By workload and candidate.
+    flame_graphs: dict[tuple[str, str], list[FlameBox]] = field(default_factory=dict)
 
     def with_short_names(self, names: ShortNames) -> "RunDetails":
         """Returns a copy that uses the same short names as the rest of the report."""
@@ -56,6 +62,10 @@ class RunDetails:
         return replace(
             self,
             facts={short[name]: facts for name, facts in self.facts.items()},
+            flame_graphs={
+                (names.workloads[workload], short[name]): boxes
+                for (workload, name), boxes in self.flame_graphs.items()
+            },
             timings={
                 names.workloads[name]: [
                     replace(timing, environment=short[timing.environment]) for timing in timings
@@ -112,6 +122,19 @@ def _masked_spec_text(run: RunFolder, mask: ValueMasker) -> str:
     return (run.folder / SPEC_FILE).read_text("utf-8", errors="replace")
 
 
+def _flame_graphs(
+    run: RunFolder, summary: Summary, mask: ValueMasker
+) -> dict[tuple[str, str], list[FlameBox]]:
+    graphs = {}
+    for comparison in summary.comparisons:
+        names = comparison.baseline, comparison.candidate
+        sides = (ResultSeries(run, comparison.workload, name) for name in names)
+        if comparison.sampled and (analysis := StackProbe().analysis(ComparedPair.judged(*sides))):
+            key = comparison.workload, mask.mask_name(comparison.candidate)
+            graphs[key] = flame_boxes(analysis, comparison.sampled, mask.mask_text)
+    return graphs
+
+
 def read_run_details(
     run: RunFolder, summary: Summary, mask: ValueMasker | None = None
 ) -> RunDetails:
@@ -131,6 +154,7 @@ def read_run_details(
         version=run.manifest.version,
         spec=spec,
         is_spec_damaged=has_spec and not spec,
+        flame_graphs=_flame_graphs(run, summary, mask),
         facts={mask.mask_name(name): mask.mask_settings(values) for name, values in facts.items()},
         timings={
             name: [

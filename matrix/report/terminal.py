@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from matrix.report import difference_text, failures, gap_breakdown, screen, words
 from matrix.report.findings.comparison import comparison_sections
+from matrix.report.function_gaps import function_table
 from matrix.report.overview import MAX_OVERVIEW_ROWS
 from matrix.report.sections import (
     FirstScreen,
@@ -152,6 +153,7 @@ def _everything(report: Report, first_screen: FirstScreen) -> Iterator[str]:
             ]
         )
         yield from _tables(
+            function_table(comparison),
             gap_breakdown.operator_table(comparison),
             gap_breakdown.layer_table(comparison),
             difference_text.difference_table(comparison),

@@ -45,24 +45,29 @@ def _baseline_ms(
     comparison: Comparison, baseline: ResultSeries, phase: ProgramPhase | None
 ) -> float:
     """Returns the baseline's time that the functions divide."""
-    timed = (gap.baseline_ms for gap in comparison.phases if gap.phase == phase)
+    timed = (gap.baseline_ms for gap in comparison.phases if gap.phase == phase != "steady")
     return next(timed, None) or baseline.measurement.value or baseline.measurement.mean_ms
 
 
 class StackProbe(Probe):
     key = "stacks"
 
-    def profiles(self, series: ResultSeries) -> list[StackProfile]:
+    def _profiles(self, series: ResultSeries) -> list[StackProfile]:
         """Returns all of an environment's records, including those of launches that failed."""
         return [record for launch in series.launches for record in self.read(launch, StackProfile)]
+
+    def usable_profiles(
+        self, series: ResultSeries, phase: ProgramPhase | None
+    ) -> list[StackProfile]:
+        profiles = self._profiles(series)
+        return [p for p in profiles if p.phase == phase and p.samples >= _MIN_SAMPLES]
 
     def analysis(self, pair: ComparedPair) -> StackAnalysis | None:
         """Returns the analysis of the stacks so far, or None if there is no gap to explain."""
         if not (gap := _gap_to_explain(pair)):
             return None
         baseline, candidate = (
-            [p for p in self.profiles(side) if p.phase == gap.phase and p.samples >= _MIN_SAMPLES]
-            for side in (pair.baseline, pair.candidate)
+            self.usable_profiles(side, gap.phase) for side in (pair.baseline, pair.candidate)
         )
         return StackAnalysis(baseline, candidate, pair.judgement.verdict, gap.interval)
 
@@ -118,7 +123,7 @@ class StackProbe(Probe):
             comparison.function_notes = [
                 f"Python stacks were not sampled in {side.environment}: {profile.not_sampled}."
                 for side in (pair.baseline, pair.candidate)
-                for profile in self.profiles(side)[-1:]
+                for profile in self._profiles(side)[-1:]
                 if profile.not_sampled
             ]
             return

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ...protocol import BlockingCall, FrameOrigin, SampledFrame
 
 _MAX_FILE_BYTES = 2**22
-_RUNNER = re.compile(rf".*/{__name__.partition('.')[0]}/(.*)|.*/\.runner\.pyz/(.*)")
+_RUNNER = re.compile(r".*/matrix_runner/(.*)|.*/\.runner\.pyz/(.*)")
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(?:[^/]+\.egg/)?(.*)")
 _STANDARD = re.compile(r".*/lib(?:64)?/python3\.\d+t?/(.*)")
 _UNNAMED_SCOPE = re.compile(r"\.?<\w+>")
