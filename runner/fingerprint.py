@@ -14,7 +14,6 @@ from typing import Iterable
 
 from . import emulation, hardware, system
 from .system import read_field, read_text
-from .thread_pools import pool_facts
 
 _VARIABLES = re.compile(
     r"(OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|VECLIB|TBB|NUMEXPR|NPY|OPENCV|ORT|OV|ONEDNN|DNNL|CUDNN|CUBLAS"
@@ -26,6 +25,7 @@ _LIBRARIES = re.compile(
     r"|mimalloc|stdc\+\+|opencv_(core|dnn|world)|onnxruntime\w*|openvino|OpenCL"
     r"|cu(da|dart|dnn|fft|rand)|nvinfer|nvrtc)(?=[-.])"
 )
+_INSTALLERS = ("pip", "setuptools", "wheel", "uv")
 _CPU_FEATURES = re.compile(r"sse4_\d|avx\w*|fma|f16c|amx\w*|asimd\w*|neon|sve\w*|bf16|i8mm")
 
 
@@ -88,29 +88,37 @@ def variable_facts(extra_names: Iterable[str]) -> dict[str, str]:
     return {f"env.{name}": os.environ[name] for name in names if name in os.environ}
 
 
-def process_facts() -> dict[str, str]:
-    """Returns the Python version, the number of threads and the loaded numerical libraries."""
+def process_facts(memory_maps: str | None = None) -> dict[str, str]:
+    """Returns the Python version, the number of threads and the loaded numerical libraries.
+
+    With `memory_maps`, the facts are about the processes that have those maps.
+    """
     facts = {
         "python.version": platform.python_version(),
         "python.compiler": platform.python_compiler().strip(),
     }
-    if threads := read_field(read_text("/proc/self/status"), "Threads"):
+    if not memory_maps and (threads := read_field(read_text("/proc/self/status"), "Threads")):
         facts["threads.process"] = threads
-    mapped_files = sorted({line.split()[-1] for line in read_text("/proc/self/maps").splitlines()})
-    facts.update(pool_facts(mapped_files))
-    for path in mapped_files:
-        name = os.path.basename(path)
-        if match := _LIBRARIES.match(name):
-            facts[f"libraries.{match.group()}"] = name
-    return facts
+    return {**facts, **library_facts(memory_maps or read_text("/proc/self/maps"))}
 
 
-def installed_packages() -> tuple[dict[str, str], list[str]]:
-    """Returns every installed package's version, and the names of the imported packages."""
-    imported = {name.partition(".")[0] for name in list(sys.modules)}
+def library_facts(memory_maps: str) -> dict[str, str]:
+    """Returns the numerical libraries in the text of a process's `maps` file."""
+    paths = sorted({line.split()[-1] for line in memory_maps.splitlines() if line})
+    matches = filter(None, (_LIBRARIES.match(os.path.basename(path)) for path in paths))
+    return {f"libraries.{match.group()}": match.string for match in matches}
+
+
+def installed_packages(other_maps: str | None = None) -> tuple[dict[str, str], list[str]]:
+    """Returns every installed package's version, and the names of the imported packages.
+
+    With `other_maps`, the names are for the processes that have those memory maps. The maps show
+    only native code, so every package without native code then counts as imported.
+    """
+    imported = set() if other_maps else {name.partition(".")[0] for name in list(sys.modules)}
     # setuptools makes every Python import this module at start-up.
     imported.discard("_distutils_hack")
-    memory_maps = read_text("/proc/self/maps")
+    memory_maps = other_maps or read_text("/proc/self/maps")
     versions: dict[str, str] = {}
     loaded = []
     for distribution in metadata.distributions():
@@ -123,7 +131,8 @@ def installed_packages() -> tuple[dict[str, str], list[str]]:
         modules = {re.split(r"[/.]", file)[0] for file in files if file.endswith(".py")}
         modules.update((distribution.read_text("top_level.txt") or "").split())
         libraries = [file for file in files if ".so" in file]
-        if modules & imported or any(file in memory_maps for file in libraries):
+        is_invisible = other_maps and not libraries and name not in _INSTALLERS
+        if is_invisible or modules & imported or any(file in memory_maps for file in libraries):
             loaded.append(name)
     for prefix in {sys.base_prefix, os.environ.get("CUDA_HOME") or sys.base_prefix}:
         for record in Path(prefix, "conda-meta").glob("*-*-*.json"):

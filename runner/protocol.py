@@ -111,13 +111,9 @@ class CommandJob(TypedDict):
     runs_once: bool
 
 
-class ProgramJob(TypedDict):
-    """A user's Python program to time."""
+class FolderJob(TypedDict):
+    """The folders in which a program or a server may run."""
 
-    # The path of a script, or the name of a module.
-    target: str
-    is_module: bool
-    arguments: Sequence[str]
     # The user's folder. If `is_sent`, this is a read-only copy that was sent to the environment.
     folder: str | None
     is_sent: bool
@@ -127,6 +123,15 @@ class ProgramJob(TypedDict):
     # `prefers_folder` chooses the user's folder.
     needs: Sequence[str]
     prefers_folder: bool
+
+
+class ProgramJob(FolderJob):
+    """A user's Python program to time."""
+
+    # The path of a script, or the name of a module.
+    target: str
+    is_module: bool
+    arguments: Sequence[str]
     # The file that the program gets as its standard input.
     stdin: str | None
     # The existing files that the first launch changed. With None, this launch records them.
@@ -139,12 +144,33 @@ class RequestJob(TypedDict):
     method: str
     # The path with its query.
     path: str
-    # The ports on which the server may listen for this request, the most likely first. With no
-    # ports, the request goes to the only port on which the server listens.
+    # The ports on which the server may listen for this request, the most likely first.
     ports: Sequence[int]
+    # Whether the request may also go to the only port on which the server listens.
+    takes_any_port: bool
     headers: Sequence[tuple[str, str]]
     # The body in Base64.
     body: str
+
+
+class ServerJob(FolderJob):
+    """A user's HTTP server to time."""
+
+    run: Sequence[str]
+    # The environment's own Python, or None to search PATH for it.
+    python: str | None
+    requests: list[RequestJob]
+    # The request that succeeds once the server is ready.
+    ready: RequestJob | None
+    clients: int
+    # The requests per second, or None for clients that wait for their responses.
+    rate: float | None
+    # The timeout, in seconds, for each step of the server's start.
+    patience: float
+    # Outside a container, the Python that runs the load generator and its LD_LIBRARY_PATH. With
+    # None, the generator runs on the worker's Python.
+    generator_python: str | None
+    generator_library_path: str
 
 
 class BrowserJob(TypedDict):
@@ -467,6 +493,8 @@ class LoadReply(_LoadReply, total=False):
     in_step: bool
     # Whether a command has changed files that its next run would see.
     changes_files: bool
+    # A server's first two responses to each request.
+    responses: list[ResponseReply]
 
 
 class _StreamTimesReply(TypedDict):
@@ -743,6 +771,8 @@ class ReplyEnvelope(TypedDict, total=False):
     error: str
     # Whether the error is an exception that the worker did not expect.
     crashed: bool
+    # The most seconds that the worker may stay paused after this reply. Only a worker sends this.
+    pause_limit: float | None
     # What the workers printed. Only a supervisor sends this.
     log: str
     # The supervisor's environment variables, which are all of its first message. matrix uses them

@@ -47,7 +47,7 @@ def main(booted: float) -> None:
 
     def answer(action: Callable[[], WorkerReply]) -> None:
         try:
-            message: ReplyEnvelope = {"reply": action()}
+            message: ReplyEnvelope = {"reply": action(), "pause_limit": work.pause_limit}
         except Exception as error:
             message = _error_envelope(error)
         channel.send_message(outgoing, message)

@@ -91,9 +91,18 @@ class WorkerProcess:
         self._log = log
         self._log_thread = log.follow(self._process.stderr)
         self.pid = self._process.pid
+        self._pause_limit: float | None = None
+        self._resume_timer: threading.Timer | None = None
+
+    def _cancel_resume_timer(self) -> None:
+        timer, self._resume_timer = self._resume_timer, None
+        if timer:
+            timer.cancel()
+            timer.join()
 
     def send(self, request: WorkerRequest) -> None:
         """Resumes the worker and sends the request."""
+        self._cancel_resume_timer()
         self._tree.resume()
         # If the worker is dead, `receive` reports how it died.
         with contextlib.suppress(OSError):
@@ -109,6 +118,7 @@ class WorkerProcess:
                 self._log_thread.join(0.2)
                 raise (WorkerCrash if message["crashed"] else RunnerError)(message["error"])
             else:
+                self._pause_limit = message.get("pause_limit")
                 return message["reply"]
         ending = processes.describe_exit(self._tree.exit_code(self._process.wait()))
         self._log_thread.join(1)
@@ -125,7 +135,11 @@ class WorkerProcess:
 
     def pause(self) -> bool:
         """Returns whether the worker and all its descendants could be paused."""
-        return self._tree.pause()
+        is_paused = self._tree.pause()
+        if self._pause_limit is not None:
+            self._resume_timer = threading.Timer(self._pause_limit, self._tree.resume)
+            self._resume_timer.start()
+        return is_paused
 
     def kill(self) -> None:
         self._tree.kill()
@@ -138,6 +152,7 @@ class WorkerProcess:
             folders.remove(self._layer)
 
     def close(self) -> None:
+        self._cancel_resume_timer()
         self.kill()
         self.wait_and_clean_up(None)
         self._log_thread.join(1)

@@ -70,6 +70,8 @@ def advice_for_inconclusive(
     judgement: Judgement, metric: Metric, thresholds: Thresholds, resume: str = "--resume"
 ) -> tuple[Advice, str]:
     """Returns the advice and its text. `resume` holds the flags that continue the command."""
+    if judgement.withheld:
+        return Advice(resume=not judgement.is_final), judgement.withheld
     if text := _advice_beyond_flags(judgement, metric):
         return Advice(), text
     if program_advice := _program_advice(judgement):

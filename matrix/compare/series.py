@@ -12,6 +12,7 @@ from matrix.compare.measurements import build_measurement
 from matrix.compare.mechanisms.counter_usage import counter_figures
 from matrix.compare.paused_refinement import refine_with_paused_launches
 from matrix.compare.responses.agreement import AnsweringSide, compare_responses
+from matrix.compare.server_verdict import check_server_verdict
 from matrix.compare.summary import Agreement, Measurement
 from matrix.compare.verdict import Judgement, Thresholds, judge_launches, pair_launches
 from matrix.metrics import METRICS
@@ -110,6 +111,7 @@ def judge_series(
                 judgement, metric_definition, thresholds, sides
             ),
         )
+    judgement = check_server_verdict(judgement, metric_definition, thresholds, sides[:2])
     return inconclusive_if_emulated(judgement, baseline.fingerprint, candidate.fingerprint)
 
 

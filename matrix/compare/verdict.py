@@ -107,6 +107,11 @@ class Judgement:
     uses_paused_launches: bool = False
     # The paused launches do not count until more free runs agree with them.
     needs_free_runs: bool = False
+    # For a server: why there is no verdict, and whether more launches cannot change that.
+    withheld: str | None = None
+    is_final: bool = False
+    # The interval comes from a server's sustained runs, with which the short blocks disagree.
+    sustained: bool = False
 
     @property
     def largest_log_gap(self) -> float:

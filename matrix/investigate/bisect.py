@@ -17,6 +17,7 @@ from matrix.investigate.experimenter import (
 from matrix.investigate.findings.base import measured_ratio
 from matrix.investigate.findings.bisection import Bisection, BisectionStep
 from matrix.investigate.releases import PackageReleases
+from matrix.measure.server_commands import with_server_commands
 from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.spec.load import Spec
@@ -186,6 +187,7 @@ def bisect_spec(
 ) -> Bisection:
     """Bisects the releases between a good and a bad release, each installed in one environment."""
     workload_name = choose_workload(spec.workloads, workload)
+    spec = with_server_commands(spec, progress)
     base = spec.environment_for_workload(
         spec.environment(environment or spec.baseline), workload_name
     )

@@ -171,7 +171,7 @@ class EnvironmentDifferences:
         """
         sides = [side.launcher.supports(SettingTrait.NEEDS_CONTAINER) for side in self.pair]
         is_program_variable = top_level_setting(key) == "env" and any(
-            side.settings.program for side in self.pair
+            side.settings.application for side in self.pair
         )
         return values[sides.index(True)] if is_program_variable and sides.count(True) == 1 else None
 
@@ -247,12 +247,11 @@ class EnvironmentDifferences:
     def _from_program_files(self, from_settings: list[CandidateCause]) -> Iterator[CandidateCause]:
         """Yields a candidate if one side ran the user's files and the other a different copy."""
         sources = [facts.get("program_source") for facts in self.facts]
-        is_in_spec = any(candidate.name == "program.use_folder" for candidate in from_settings)
+        key = f"{'server' if self.pair[0].settings.server else 'program'}.use_folder"
+        is_in_spec = any(candidate.name == key for candidate in from_settings)
         if is_in_spec or not self._differing_files or set(sources) != {"folder", "image"}:
             return
-        a, b = (
-            {"program.use_folder": "true" if source == "folder" else None} for source in sources
-        )
+        a, b = ({key: "true" if source == "folder" else None} for source in sources)
         yield CandidateCause(
             PROGRAM_FILES,
             (a, b),

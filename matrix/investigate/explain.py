@@ -27,6 +27,7 @@ from matrix.investigate.output_experiments import OUTPUTS_CHANGED, OutputExperim
 from matrix.investigate.setting_origins import SettingOrigins
 from matrix.investigate.submodel_runs import EnvironmentPair
 from matrix.measure.schedule import DEFAULT_SECONDS_PER_ENVIRONMENT
+from matrix.measure.server_commands import with_server_commands
 from matrix.progress import Progress
 from matrix.spec.load import Spec
 from matrix.summarize.comparison import build_comparison
@@ -264,6 +265,7 @@ def explain_spec(
 ) -> Explanation:
     """Measures the gap between two of a spec's environments, and finds what causes it."""
     workload_name = choose_workload(spec.workloads, workload)
+    spec = with_server_commands(spec, progress)
     old, new = (
         spec.environment_for_workload(spec.environment(name), workload_name) for name in names
     )

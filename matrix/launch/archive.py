@@ -21,6 +21,14 @@ if sys.argv[1] == "worker":
     from {RUNNER_PACKAGE} import worker
 
     worker.main(booted)
+elif sys.argv[1] == "load":
+    from {RUNNER_PACKAGE}.server import generator
+
+    generator.main(sys.argv[2:])
+elif sys.argv[1] == "packages":
+    from {RUNNER_PACKAGE}.server import description
+
+    description.main()
 else:
     from {RUNNER_PACKAGE} import supervisor
 

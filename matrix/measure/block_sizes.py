@@ -26,6 +26,9 @@ QUOTA_PERIODS = 4
 _PACED_SECONDS = 0.5
 _CONCURRENT_SECONDS = 0.15
 _CONCURRENT_CYCLES = 4
+# A server's block also opens connections and waits for the server to become idle, which takes
+# milliseconds. With several clients, a block lasts this many latencies.
+_SERVER_SECONDS, _SERVER_WARM_UP_SECONDS, _SERVER_CYCLES = 0.04, 0.005, 2
 _EXTRA_INFERENCE_PROBABILITY = 1 / 16
 _MIN_CYCLE_MS = 0.05
 
@@ -33,7 +36,10 @@ _MIN_CYCLE_MS = 0.05
 def _pause_affects_only_caches(settings: Settings, start: WorkerStart) -> bool:
     """Returns False if a pause also changes GPU clocks, CPU quota or the overlap of streams."""
     is_plain = settings.device.lower() == "cpu" and not settings.in_browser
-    return is_plain and not (start.quota_period or settings.pace or settings.is_concurrent)
+    has_queue = settings.server and (settings.server.rate or (settings.server.concurrency or 1) > 1)
+    return is_plain and not (
+        start.quota_period or settings.pace or settings.is_concurrent or has_queue
+    )
 
 
 def first_inference_slowdown(block: TimedBlock, start: WorkerStart) -> float | None:
@@ -88,6 +94,12 @@ def block_size(
     if METRICS[metric].block_value is cpu_time:
         # `cpu_seconds` is the shortest block that the worker's CPU clock can measure.
         seconds.append(start.cpu_seconds)
+    if server := settings.server:
+        seconds.append(_PACED_SECONDS if server.rate else _SERVER_SECONDS)
+        if (server.concurrency or 1) > 1:
+            seconds.append(_SERVER_CYCLES * start.cycle_ms / 1e3)
+        if warm_up_seconds is not None:
+            warm_up_seconds = _SERVER_WARM_UP_SECONDS
     if start.quota_period:
         # A paused worker saves up CPU quota. One untimed period uses up the saved quota.
         seconds.append(start.quota_period * QUOTA_PERIODS)

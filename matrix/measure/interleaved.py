@@ -223,6 +223,31 @@ class InterleavedGroup(EnvironmentGroup):
         self.each(admit)
 
     @property
+    def _starts_in_parallel(self) -> bool:
+        return all(recorder.work.starts_in_parallel for recorder in self._recorders)
+
+    def _can_start_together(self, loaded: list[WorkerRecorder]) -> bool:
+        """Returns whether all servers may start at once, given the memory of those in `loaded`."""
+        is_timed = METRICS[self._metric].is_startup_metric
+        return (
+            self._starts_in_parallel
+            and not is_timed
+            and slow_loads.have_memory_to_start_together(self._recorders, loaded)
+        )
+
+    def _load_first_launch(self, load: Callable[[WorkerRecorder], None]) -> None:
+        """Loads one worker, which shows how much memory a worker needs, and then the others."""
+        loaded: list[WorkerRecorder] = []
+        if self._starts_in_parallel and self._recorders:
+            self._call_or_remove(first := self._recorders[0], load)
+            loaded += [first] if first in self._recorders else []
+        if not self._can_start_together(loaded):
+            self._load_while_memory_lasts(lambda other: None if other in loaded else load(other))
+            return
+        self._all_at_once(lambda other: None if other in loaded else other.work.preload())
+        self.each(lambda other: None if other in loaded else load(other))
+
+    @property
     def loads_slowly(self) -> bool:
         return slow_loads.is_slow_to_load(self._first_load_ms)
 
@@ -233,6 +258,8 @@ class InterleavedGroup(EnvironmentGroup):
     def _spawn_and_load(self, on_load: Callable[[WorkerRecorder], None]) -> None:
         """Starts a fresh worker in each environment, and calls `on_load` after each load."""
         self.each(lambda recorder: recorder.work.compile())
+        if self._starts_in_parallel:
+            self.replace_used_containers()
         # `layout` shifts a worker's memory allocations, so that each launch has other addresses.
         core, layout, round_id = self._shared_core(), self._rng.getrandbits(16), uuid.uuid4().hex
         # The interpreters start in parallel, but a timed load runs alone.
@@ -245,11 +272,13 @@ class InterleavedGroup(EnvironmentGroup):
 
         if self.launches_begun:
             needs_times = slow_loads.needs_load_times(self._first_load_ms, METRICS[self._metric])
-            if self._loads_together and not needs_times:
+            if self._can_start_together(self._recorders) or (
+                self._loads_together and not needs_times
+            ):
                 self._all_at_once(lambda recorder: recorder.work.preload())
             self.each(load, shuffled=True)
         else:
-            self._load_while_memory_lasts(load)
+            self._load_first_launch(load)
             self._first_load_ms = [
                 recorder.start.load_ms or 0 for recorder in self._recorders if not recorder.control
             ]

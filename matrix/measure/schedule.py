@@ -112,7 +112,10 @@ class Scheduler:
         # Unpaired launches get a fixed allowance for drift, which more launches cannot narrow.
         is_limited_by_drift = not judgement.paired and count >= INTERIM_ANALYSES[1]
         cannot_be_decided = (
-            not judgement.interval or is_limited_by_drift or bool(judgement.emulators)
+            not judgement.interval
+            or is_limited_by_drift
+            or bool(judgement.emulators)
+            or judgement.is_final
         )
         # `heap_decides` means that the verdict differs with and without heap trimming. More
         # launches cannot change that.
@@ -122,6 +125,7 @@ class Scheduler:
         is_small = (
             count + paused >= INTERIM_ANALYSES[0]
             and judgement.largest_log_gap <= self._options.small_enough_gap
+            and not judgement.withheld
         )
         is_done = is_decided or cannot_be_decided or is_small
         return is_done and not self._has_open_upgrade(workload, target)

@@ -18,6 +18,7 @@ from matrix.machine.lookup import lock_machines, machine_of
 from matrix.measure.group import record_failure
 from matrix.measure.options import MeasureOptions
 from matrix.measure.schedule import Scheduler
+from matrix.measure.server_commands import with_server_commands
 from matrix.measure.shards import assign_shards, parse_shard
 from matrix.progress import Progress
 from matrix.provision.build import provision
@@ -245,7 +246,7 @@ def run_spec(
     """
     number, count = parse_shard(shard) if shard else (None, None)
     require_writable_results_folder(out)
-    prepared = prepare(spec, progress)
+    prepared = prepare(with_server_commands(spec, progress), progress)
     warn_about_side_effects(spec, progress)
     folder = out or choose_run_folder(f"{name}-shard{number}" if shard else name, resume)
     with lock_run_folder(folder, progress):

@@ -36,6 +36,18 @@ def can_load_together(recorders: list[WorkerRecorder]) -> bool:
     return all((recorder.status["free"] or 0) > needed for recorder in recorders)
 
 
+def have_memory_to_start_together(
+    recorders: list[WorkerRecorder], loaded: list[WorkerRecorder]
+) -> bool:
+    """Returns whether all workers fit in memory, if none is larger than the largest in `loaded`."""
+    # A GPU's memory is measured only while the workers load one at a time.
+    if any(recorder.target.settings.uses_gpu for recorder in recorders):
+        return False
+    largest = max((recorder.start.peak or math.inf for recorder in loaded), default=math.inf)
+    needed = _MEMORY_HEADROOM * largest * len(recorders)
+    return any((recorder.status["free"] or 0) > needed for recorder in recorders)
+
+
 def needs_load_times(first_load_ms: list[float], metric: Metric) -> bool:
     """Returns whether every load must be timed, and so must run alone."""
     if metric.is_startup_metric or not all(first_load_ms):

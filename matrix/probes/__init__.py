@@ -7,10 +7,12 @@ from matrix.probes.heap import HeapTrimProbe
 from matrix.probes.layers import LayerProbe
 from matrix.probes.native_samples import NativeSampleProbe
 from matrix.probes.stacks import StackProbe
+from matrix.probes.sustained import SustainedLoadProbe
 
 # Probes add to a comparison in this order, so a probe may read what the earlier ones have added.
 PROBES: list[type[Probe]] = [
     HeapTrimProbe,
+    SustainedLoadProbe,
     EnergyProbe,
     LayerProbe,
     CounterProbe,

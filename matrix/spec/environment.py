@@ -16,6 +16,7 @@ from matrix.spec.flat_settings import FlatSettings, apply_changes, to_settings, 
 from matrix.spec.git.commit_settings import CommitFiles, commit_files, with_exported_paths
 from matrix.spec.launchers import launcher_of
 from matrix.spec.launchers.base import Launcher
+from matrix.spec.server_requests import read_requests
 from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import SettingTrait
 from matrix.spec.values import existing_path, host_program
@@ -74,6 +75,11 @@ def make_environment(
         or find_unsupported_setting(settings)
     ):
         raise error_at_key(flat_settings, *problem)
+    if settings.server:
+        try:
+            read_requests(settings.server, folder)
+        except MatrixError as error:
+            raise error_at_key(flat_settings, "server.requests", str(error)) from error
     settings = _with_host_paths(settings, flat_settings, folder)
     return Environment(name, flat_settings, settings, folder, ignored, commit)
 

@@ -216,6 +216,17 @@ class ServerConfig(CompoundSetting):
             default="Each client waits for its response",
         ),
     ] = None
+    ports: Annotated[
+        tuple[
+            Annotated[str, matching_pattern(r"\d{1,5}:\d{1,5}", "a pair such as 8080:8000")], ...
+        ],
+        AsList,
+        SettingInfo(
+            "Pairs such as `8080:8000`: a port in a request, and the port on which the server "
+            "listens for that request.",
+            default="The ports that the deployments publish",
+        ),
+    ] = ()
     folder: Annotated[
         ExistingPath,
         SettingInfo("The server's working folder.", files="sources", default="The spec's folder"),

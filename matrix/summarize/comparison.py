@@ -93,7 +93,10 @@ def _largest_gap(judgement: Judgement) -> float | None:
     is_bounded = judgement.launches >= INTERIM_ANALYSES[0] and judgement.largest_log_gap < 1
     # The bound does not cover emulation, a second heap state or the drift between separate runs.
     has_other_errors = (
-        judgement.emulators or judgement.trimmed_heap_interval or not judgement.paired
+        judgement.emulators
+        or judgement.trimmed_heap_interval
+        or judgement.withheld
+        or not judgement.paired
     )
     return math.expm1(judgement.largest_log_gap) if is_bounded and not has_other_errors else None
 

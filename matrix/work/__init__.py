@@ -9,9 +9,10 @@ from matrix.work.base import Work
 from matrix.work.command import CommandWork
 from matrix.work.model import ModelWork
 from matrix.work.program import ProgramWork
+from matrix.work.server import ServerWork
 
 # The first kind that matches is used. A model comes last, because a command may name a model too.
-WORK_KINDS: tuple[type[Work], ...] = (ProgramWork, CommandWork, ModelWork)
+WORK_KINDS: tuple[type[Work], ...] = (ProgramWork, ServerWork, CommandWork, ModelWork)
 # `open_work`, with the timeout and the supervisor pool already filled in.
 WorkOpener = Callable[[LaunchTarget], Work]
 

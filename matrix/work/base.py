@@ -46,7 +46,7 @@ _EXCLUSIVE_MODE_ADVICE = (
 BUILD_STEP_FACTOR = 10
 # A launch that a probe watches may take this many times as long as a timed launch.
 SLOWDOWN_UNDER_PROBE = 4
-_WORKER_TIMEOUT_FRACTION = 0.75
+WORKER_TIMEOUT_FRACTION = 0.75
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ class WorkerFingerprint:
     tensorrt: TensorRtBuild | None = None
     # The file of output tensors. Each piece is fetched from the worker when the iterator is read.
     outputs: Iterator[bytes] | None = None
+    # The name of each input in reports, for work whose inputs are not files of tensors.
+    inputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,9 @@ class Work:
     needs_warm_up: ClassVar[bool] = True
     # Whether each timed step is a known number of inferences.
     counts_inferences: ClassVar[bool] = True
+    # True for work whose start takes seconds, and is timed only if the metric asks for that time.
+    # Each launch of such work gets a fresh container.
+    starts_in_parallel: ClassVar[bool] = False
 
     @classmethod
     def matches(cls, settings: Settings) -> bool:
@@ -278,7 +283,7 @@ class Work:
         self._has_run = True
         self._require_same_files()
         # The worker times out before matrix does, because the worker can report the cause.
-        self._window = {**window, "patience": self._timeout * _WORKER_TIMEOUT_FRACTION}
+        self._window = {**window, "patience": self._timeout * WORKER_TIMEOUT_FRACTION}
 
     def continue_free_run(self) -> FreeRunReply | None:
         """Resumes a free run. Returns None if the work has paused again."""

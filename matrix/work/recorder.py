@@ -27,6 +27,7 @@ from matrix.results.samples import (
     ProgramRun,
     RecordedLaunch,
     SampleRecord,
+    StoredResponse,
     TimedBlock,
     WorkerStart,
 )
@@ -136,6 +137,12 @@ class WorkerRecorder:
         self._begin_launch(
             round_id, WorkerStart.model_validate({**replies[0], "cycle_ms": slowest, "peak": peak})
         )
+        if responses := replies[0].get("responses"):
+            self.record(responses=list(map(self._stored_response, responses)))
+
+    def _stored_response(self, response: protocol.ResponseReply) -> StoredResponse:
+        name = self._run.store_by_hash("outputs", ".body", base64.b64decode(response["body"]))
+        return StoredResponse.model_validate({**response, "body": name})
 
     def _begin_launch(self, round_id: str, start: WorkerStart) -> None:
         self.start, self.round_id = start, text_hash(round_id, self.target.machine_identity)[:12]
@@ -243,7 +250,7 @@ class WorkerRecorder:
             models=self.stream_models,
             inputs=[discovered["inputs"]]
             if discovered
-            else list(inputs.descriptions if inputs else ()),
+            else list(inputs.descriptions if inputs else reported.inputs),
             untested_dimensions=list(inputs.untested_dimensions if inputs else ()),
             constant_inputs=list(inputs.constant if inputs else ()),
             **reported.model,

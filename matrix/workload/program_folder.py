@@ -6,7 +6,7 @@ import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from matrix.errors import MatrixError
@@ -14,7 +14,7 @@ from matrix.machine.cache_and_lock import cache_folder
 from matrix.machine.file_set import FileSet, file_set_of
 from matrix.machine.writable import require_writable_cache
 from matrix.spec.project import MAX_PROJECT_BYTES, MAX_PROJECT_FILES, is_generated_folder
-from matrix.spec.work_settings import ProgramConfig
+from matrix.spec.work_settings import ProgramConfig, ServerConfig
 
 
 def project_files(folder: Path) -> Iterator[str]:
@@ -63,7 +63,7 @@ def _snapshot(folder: Path) -> FileSet | None:
     return FileSet(cached, files.hashes)
 
 
-def folder_to_send(program: ProgramConfig, may_be_in_image: bool) -> FileSet | None:
+def folder_to_send(program: ProgramConfig | ServerConfig, may_be_in_image: bool) -> FileSet | None:
     """Returns a copy of the program's folder.
 
     If the folder is empty or too large, returns None when the image may already contain the
@@ -71,9 +71,10 @@ def folder_to_send(program: ProgramConfig, may_be_in_image: bool) -> FileSet | N
     """
     snapshot = _snapshot(Path(program.folder))
     if not snapshot and not may_be_in_image:
+        setting = "server" if isinstance(program, ServerConfig) else "program"
         raise MatrixError(
             f"{program.folder} is empty, or past the limit of {MAX_PROJECT_FILES:,} files and "
-            f"{MAX_PROJECT_BYTES // 2**20:,} MiB that can be sent. Set program.folder to a "
+            f"{MAX_PROJECT_BYTES // 2**20:,} MiB that can be sent. Set {setting}.folder to a "
             "smaller folder."
         )
     return snapshot
@@ -93,6 +94,19 @@ def files_needed(program: ProgramConfig) -> list[str]:
         word
         for word in words
         if word and not os.path.isabs(word) and os.path.exists(os.path.join(program.folder, word))
+    ]
+
+
+def server_files_needed(command: Sequence[str], folder: str) -> list[str]:
+    """Returns the files in the folder that a server's command names, also as in `app.main:app`."""
+    names = []
+    for word in (word.rpartition("=")[2] for part in command for word in part.split()):
+        module = word.partition(":")[0].replace(".", "/")
+        names += [word, f"{module}.py", f"{module}/__init__.py", f"{module}/__main__.py"]
+    return [
+        name
+        for name in dict.fromkeys(names)
+        if not os.path.isabs(name) and os.path.isfile(os.path.join(folder, name))
     ]
 
 

@@ -151,9 +151,11 @@ class WorkFilesBuilder:
                 declared = replicas[0][0].model.inputs or ()
                 compile_inputs = make_inputs(declared, feeds, self._generator, False).files
         folder = None
-        if settings.program and not environment.launcher.shares_local_system(settings):
-            with errors_at_key(environment, "program"):
-                folder = folder_to_send(settings.program, may_be_in_image=settings.uses_user_image)
+        if settings.application and not environment.launcher.shares_local_system(settings):
+            with errors_at_key(environment, "server" if settings.server else "program"):
+                folder = folder_to_send(
+                    settings.application, may_be_in_image=settings.uses_user_image
+                )
         scripts = {path: self._scripts[path] for path in paths}
         sampler = stack_sampler() if settings.runs_user_python else None
         return WorkFiles(replicas, scripts, npm, compile_inputs, folder, sampler)

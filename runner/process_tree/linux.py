@@ -141,7 +141,7 @@ def adopt_descendants() -> None:
     fork_under_reaper()
 
 
-def _memory(pid: int) -> int:
+def proportional_memory(pid: int) -> int:
     """Returns the proportional set size, so that pages shared after a fork count only once."""
     size = read_field(read_text(f"/proc/{pid}/smaps_rollup"), "Pss")
     return (
@@ -163,7 +163,7 @@ def children_usage() -> ProcessUsage:
             user += (process_user * is_counted + reaped_user) * _TICK_NS
             system += (process_system * is_counted + reaped_system) * _TICK_NS
             faults += process_faults * is_counted + reaped_faults
-    return ProcessUsage(user, system, faults, sum(map(_memory, alive)))
+    return ProcessUsage(user, system, faults, sum(map(proportional_memory, alive)))
 
 
 def _open_pipes(pid: int, descriptor: str = "*") -> set[str]:

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from ..fingerprint import file_hash
-from ..protocol import ProgramJob
+from ..protocol import FolderJob, ProgramJob
 from .working_folder import first_missing_file
 
 _MAX_FILES = 200
@@ -46,7 +46,7 @@ def _hashes(names: list[str], folder: str) -> dict[str, str]:
     }
 
 
-def _notes(program: ProgramJob, folder: str, hashes: dict[str, str]) -> list[str]:
+def _notes(program: FolderJob, folder: str, hashes: dict[str, str]) -> list[str]:
     image, user_folder = program["image_folder"], program["folder"]
     if not (image and user_folder):
         return []
@@ -78,6 +78,18 @@ def describe_source_files(program: ProgramJob, folder: str) -> tuple[dict[str, s
         name: digest for name, digest in hashes.items() if name.endswith((".py", ".so", ".pyd"))
     }
     code.update({name: hashes[name] for name in [program["target"]] if name in hashes})
+    return _describe(program, folder, code)
+
+
+def describe_server_files(server: FolderJob, folder: str) -> tuple[dict[str, str], list[str]]:
+    """Returns the same for a server, of which only the files on the command line are known."""
+    code = [name for name in server["needs"] if name.endswith((".py", ".sh", ".js"))]
+    return _describe(server, folder, _hashes(list(map(os.path.normpath, code)), folder))
+
+
+def _describe(
+    program: FolderJob, folder: str, code: dict[str, str]
+) -> tuple[dict[str, str], list[str]]:
     facts = {f"program.files.{name}": digest for name, digest in code.items()}
     facts["program_source"] = "image" if folder == program["image_folder"] else "folder"
     return facts, _notes(program, folder, code)

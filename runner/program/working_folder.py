@@ -6,18 +6,18 @@ import os
 import shutil
 
 from .. import folders
-from ..protocol import ProgramJob
+from ..protocol import FolderJob
 
 _COPY_FOLDER = "program"
 
 
-def first_missing_file(folder: str, program: ProgramJob) -> str | None:
+def first_missing_file(folder: str, program: FolderJob) -> str | None:
     """Returns the first file on the program's command line that the folder lacks."""
     missing = (name for name in program["needs"] if not os.path.exists(os.path.join(folder, name)))
     return next(missing, None)
 
 
-def choose_working_folder(program: ProgramJob) -> str:
+def choose_working_folder(program: FolderJob) -> str:
     """Returns the folder to run the program in: the image's folder if suitable, or else the user's.
 
     If the user's folder was sent to the environment, the program runs in a copy.

@@ -20,8 +20,33 @@ _UNAVAILABLE_REASONS = {
 }
 
 
+def _enter_private_network(request: SandboxRequest) -> Sandbox:
+    """Enters the only kind of sandbox that has ports of its own."""
+    if request.allow_network:
+        reason = f"{request.flag('network')} gives the server the network of this machine"
+        fix = "Remove that option, or run this environment in a container"
+    elif sys.platform != "linux":
+        reason, fix = "this system has no network namespaces", "Run this environment in a container"
+    else:
+        from . import namespaces
+
+        if namespaces.is_available(request):
+            return namespaces.enter(request)
+        reason = "this Linux does not offer user namespaces with overlayfs (5.12 or later)"
+        fix = (
+            "Run this environment in a container. On Ubuntu, `sudo sysctl "
+            "kernel.apparmor_restrict_unprivileged_userns=0` allows the namespaces"
+        )
+    raise RunnerError(
+        f"the server was not started, because {reason}. The server would use your real ports, and "
+        f"the requests could reach a service of yours. {fix}."
+    )
+
+
 def enter(request: SandboxRequest, in_container: bool) -> Sandbox:
     """Confines this process and its descendants. The process must still have only one thread."""
+    if request.needs_private_network and not in_container:
+        return _enter_private_network(request)
     if request.allow_writes and request.allow_network:
         return Sandbox(request)
     if in_container:

@@ -18,7 +18,7 @@ _NETWORK_ERRORS = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENETDOWN, errno.
 class SandboxRequest:
     """What a sandbox must allow, and the folders that the sandbox works with."""
 
-    # `program` or `command`, as the spec calls the work.
+    # `program`, `server` or `command`, as the spec calls the work.
     setting: str
     allow_writes: bool
     allow_network: bool
@@ -28,6 +28,8 @@ class SandboxRequest:
     folder: str | None
     # The folders of matrix itself, where writes must outlast the launch.
     persistent_folders: Sequence[str]
+    # The work listens on ports, which must not be the ports of the user's machine.
+    needs_private_network: bool = False
 
     def flag(self, name: str) -> str:
         """Returns text that names the flag and the spec key to allow `writes` or `network`."""

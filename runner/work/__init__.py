@@ -8,7 +8,12 @@ from ..protocol import PrepareRequest
 from .base import WorkRunner
 
 # The module of each kind, and its class. A worker imports only the module that its job names.
-WORK_RUNNERS = {"model": "ModelRunner", "command": "CommandRunner", "program": "ProgramRunner"}
+WORK_RUNNERS = {
+    "model": "ModelRunner",
+    "command": "CommandRunner",
+    "program": "ProgramRunner",
+    "server": "ServerRunner",
+}
 
 
 def open_work(request: PrepareRequest, booted: float) -> WorkRunner:

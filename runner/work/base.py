@@ -35,7 +35,10 @@ class LayerTimer(Protocol):
 
 
 def enter_sandbox(
-    prepare_request: PrepareRequest, folder: str | None, persistent_folders: list[str]
+    prepare_request: PrepareRequest,
+    folder: str | None,
+    persistent_folders: list[str],
+    needs_private_network: bool = False,
 ) -> Sandbox:
     """Confines this worker. The call forks, so it must come before anything starts a thread.
 
@@ -55,6 +58,7 @@ def enter_sandbox(
         prepare_request["layer"],  # The empty folder that receives the work's writes.
         folder,
         [runner_folder, *persistent_folders],
+        needs_private_network,
     )
     return sandbox.enter(request, options["in_container"])
 
@@ -93,6 +97,11 @@ class WorkRunner(ABC):
     def own_code_folder(self) -> str:
         """The folder in which the user's code runs, or an empty string if there is none."""
         return (self._sandbox.folder if self._sandbox else None) or ""
+
+    @property
+    def pause_limit(self) -> float | None:
+        """The most seconds that the work may stay paused from now on, or None for no limit."""
+        return None
 
     def _counters_match_timed_work(self) -> bool:
         """Returns whether the system's counters for this process tree cover just what is timed."""

@@ -23,6 +23,7 @@ from matrix.launch.launchers.gpu_passthrough import (
     require_driver,
     wanted_gpus,
 )
+from matrix.launch.launchers.load_generator import create_generator_container
 from matrix.launch.launchers.mounts import UserMounts
 from matrix.launch.supervisor_client import MAX_LOG_LENGTH
 from matrix.machine.container_streams import ContainerStreams
@@ -166,7 +167,8 @@ class ContainerConnection:
         self._has_entrypoint = bool(target.build_result.entrypoint)
         self._began = time.monotonic()
         self._streams: ContainerStreams | None = None
-        self._id = ""
+        self._id = self._generator_id = ""
+        self._generator_streams: ContainerStreams | None = None
         self._mounts: UserMounts | None = None
         try:
             with daemon_errors("create the container"):
@@ -175,6 +177,8 @@ class ContainerConnection:
                 )
                 warnings = self._create_with_mounts(target, overlays=True)
             self._start(warnings)
+            if self._settings.server:
+                self._start_load_generator(str(target.build_result.portable_python_image))
         except BaseException:
             self.close()
             raise
@@ -204,7 +208,7 @@ class ContainerConnection:
             self._daemon, [runner, *target.work_files.file_sets], built.image
         )
         command = [*built.python, self.path_of(runner), "supervisor", "container"]
-        if built.portable_python_image:
+        if built.portable_python_image and self._settings.uses_user_image:
             mounts.append(volumes.portable_python_mount(self._daemon, built.portable_python_image))
             command = [*_PORTABLE_PYTHON, *command[-3:], *_PORTABLE_PYTHON]
         gpus = gpu_passthrough_for(self._settings, built.image)
@@ -247,6 +251,21 @@ class ContainerConnection:
                 raise
             missing = "the image has no such Python. Name the image's Python with `interpreter`"
             raise EnvironmentFailure(f"{missing}, or time a `command`.", str(failure)) from failure
+
+    def _start_load_generator(self, python_image: str) -> None:
+        command = [*_PORTABLE_PYTHON, self.path_of(runner_archive()), "load", "container"]
+        try:
+            with daemon_errors("start the load generator"):
+                mounts = volumes.mounts_for(self._daemon, [runner_archive()], python_image)
+                self._generator_id = create_generator_container(
+                    self._daemon, self._id, python_image, command, mounts
+                )
+                self._generator_streams = ContainerStreams(self._daemon, self._generator_id)
+                self._daemon.api.start(self._generator_id)
+        except EnvironmentFailure:
+            # If the server's container has stopped, the first request reports the real cause.
+            if self._daemon.api.containers(filters={"id": self._id}):
+                raise
 
     def _missing_emulator_message(self, output: str) -> str | None:
         if not (self._emulated_platform and "exec format error" in output.lower()):
@@ -299,8 +318,11 @@ class ContainerConnection:
         return f"the container {ending}."
 
     def close(self) -> None:
-        if self._id:
-            _remove(self._daemon, self._id)
+        if self._generator_streams:
+            # The generator exits when its input closes, while the server's container is removed.
+            self._generator_streams.close()
+        for container in filter(None, (self._id, self._generator_id)):
+            _remove(self._daemon, container)
         if self._mounts:
             self._mounts.discard()
         if self._streams:

@@ -22,7 +22,7 @@ class BuildResult:
 
     python: tuple[str, ...]
     image: str | None = None
-    # An image that provides a Python, for timing a command in an image that may have none.
+    # An image that provides a Python, for a load generator and for an image that may have none.
     portable_python_image: str | None = None
     library_paths: tuple[str, ...] = ()
     python_paths: tuple[str, ...] = ()
@@ -32,6 +32,9 @@ class BuildResult:
     entrypoint: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    # The rest of the entrypoint, and that rest with the image's command, which may start a server.
+    skipped_entrypoint: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
 
 
 class Build(ABC):

@@ -34,8 +34,10 @@ class ImageBuild(Build):
         daemon = machine_of(settings).daemon
         built = with_image_defaults(daemon, built, settings)
         if settings.interpreter:
-            return replace(built, python=settings.python_command)
-        if settings.command and settings.uses_user_image:
+            built = replace(built, python=settings.python_command)
+        if settings.server or (
+            settings.command and settings.uses_user_image and not settings.interpreter
+        ):
             python_image = build_image(daemon, portable_python_context(), log)
             return replace(built, portable_python_image=python_image)
         return built

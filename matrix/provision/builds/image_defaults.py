@@ -97,18 +97,25 @@ def with_image_defaults(
                 secrets.register_output_secret(value)
     secrets.register_argument_secrets(entrypoint)
     notes = []
-    if entrypoint_setting and prefix != entrypoint:
-        skipped = DisclosurePolicy().mask_arguments(entrypoint[len(prefix) :][:2])
+    rest = entrypoint[len(prefix) :]
+    command = (*rest, *(config.get("Cmd") or ())) if settings.uses_user_image else ()
+    secrets.register_argument_secrets(command if settings.server else ())
+    # A server's command normally begins with the rest of the entrypoint.
+    is_run_by_server = settings.server and (settings.server.run or command)[: len(rest)] == rest
+    if entrypoint_setting and rest and not is_run_by_server:
+        skipped = DisclosurePolicy().mask_arguments(rest[:2])
         notes.append(
             f"The image's entrypoint `{shlex.join(skipped)[:60]}` was skipped, since it may start "
             "the application. If the entrypoint only runs its arguments, set `entrypoint: "
             f"{WRAPPER}` to keep it."
         )
-    program: str = [*entrypoint[len(prefix) :], *(config.get("Cmd") or [""])][0]
+    program: str = [*rest, *(config.get("Cmd") or [""])][0]
     starts_python = settings.uses_user_image and program.startswith("/") and PYTHON.search(program)
     return replace(
         built,
         entrypoint=prefix,
+        skipped_entrypoint=rest,
+        command=command,
         python=(program,) if starts_python else built.python,
         variables=tuple(
             name

@@ -134,7 +134,7 @@ def _required_runtimes(settings: Settings) -> list[Engine]:
 
     def is_needed(engine: Engine) -> bool:
         # The packages listed for a program already include the runtime that it uses.
-        user_provides_runtime = settings.command or (settings.program and settings.packages)
+        user_provides_runtime = settings.command or (settings.application and settings.packages)
         runs_model = engine.is_chosen(settings) and not user_provides_runtime
         is_listed = settings.packages.keys() & engine.distributions
         return (runs_model or (reads_images and engine.reads_images)) and not is_listed

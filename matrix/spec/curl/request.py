@@ -41,6 +41,8 @@ class HttpRequest:
     # The files whose content is in the body.
     files: tuple[Path, ...] = ()
     is_https: bool = False
+    # Whether the URL names this machine. Another host's port may be the port of a proxy.
+    is_local: bool = False
 
     @property
     def label(self) -> str:
@@ -187,8 +189,9 @@ def _build_request(options: Sequence[CurlOption], files: UploadReader) -> HttpRe
     headers = _merge_headers(implied, _typed_headers(options, files), payload.boundary)
     target = _target(options, url, payload.query, files)
     paths = tuple(dict.fromkeys(files.paths))
+    is_local = bool(re.fullmatch(r"localhost|127[\d.]+|0\.0\.0\.0|::1?|", url.hostname or ""))
     return HttpRequest(
-        method[-1], target, url.port, headers, payload.body, paths, url.scheme == "https"
+        method[-1], target, url.port, headers, payload.body, paths, url.scheme == "https", is_local
     )
 
 

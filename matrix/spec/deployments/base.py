@@ -19,6 +19,7 @@ from matrix.spec.document import LocatedString
 from matrix.spec.values import PYTHON
 
 _DEFAULT_CPU_PERIOD = 100_000
+_MAX_PORTS_IN_RANGE = 32
 _NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 
 
@@ -50,6 +51,10 @@ class Deployment:
     left_out: list[str] = field(default_factory=list)
     # The command that the deployment runs instead of the image's command.
     command: Sequence[str] = ()
+    # Whether `command` starts with an entrypoint that replaces the image's entrypoint.
+    replaces_entrypoint: bool = False
+    # Each published port, with the container's port that it leads to.
+    ports: list[tuple[int, int]] = field(default_factory=list)
     # The spec key that named the deployment, such as `compose`, and that key's value.
     format: str = ""
     reference: Any = None
@@ -178,14 +183,24 @@ class Deployment:
         if self.flat_settings.get(key, TMPFS) not in (TMPFS, VOLUME) and not is_read_only:
             self.left_out.append(f"lasting writes to {target}")
 
+    def add_port(self, published: object, target: object) -> None:
+        """Records a published port or range, so that a request for that port reaches a server."""
+        ranges = [
+            re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?(/tcp)?", str(p)) for p in (published, target)
+        ]
+        if ranges[0] and ranges[1]:
+            outer, inner = (range(int(m[1]), int(m[2] or m[1]) + 1) for m in filter(None, ranges))
+            self.ports += list(zip(outer, inner, strict=False))[:_MAX_PORTS_IN_RANGE]
+
     def set_entrypoint_and_command(
         self, entrypoint: Sequence[str] | None, command: Sequence[str] | None
     ) -> None:
         """Stores the entrypoint, which the launcher checks later.
 
-        The command is used only to find the Python interpreter.
+        The command starts a server. For other work, it only shows the Python interpreter.
         """
         self.command = [*(entrypoint or ()), *(command or ())]
+        self.replaces_entrypoint = entrypoint is not None
         secrets.register_argument_secrets(self.command)
         is_python = bool(entrypoint and PYTHON.search(entrypoint[0]) and "-c" not in entrypoint)
         if entrypoint is not None:

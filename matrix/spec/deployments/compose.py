@@ -202,6 +202,8 @@ def read_compose(value: Any, folder: Path) -> Deployment:
         deployment.add_security_option(
             option, files[0].parent if files else search_folder or folder
         )
+    for port in service.get("ports", ()):
+        deployment.add_port(port.get("published"), port.get("target"))
     deployment.set_entrypoint_and_command(
         service.pop("entrypoint", None), service.pop("command", None)
     )

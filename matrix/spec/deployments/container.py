@@ -140,6 +140,9 @@ def read_container(value: Any, folder: Path) -> Deployment:
     for key, flat_key in (("User", "user"), ("WorkingDir", "workdir")):
         deployment.set(flat_key, config.get(key) != image_config.get(key) and config.get(key))
     _read_mounts(deployment, container)
+    for target, bindings in (container["HostConfig"].get("PortBindings") or {}).items():
+        for binding in bindings or ():
+            deployment.add_port(binding.get("HostPort"), target)
     is_replaced = config.get("Entrypoint") != image_config.get("Entrypoint")
     deployment.set_entrypoint_and_command(
         (config.get("Entrypoint") or ()) if is_replaced else None, config.get("Cmd")

@@ -263,6 +263,8 @@ class _DockerRunReader:
         for name, value in sorted(flags, key=lambda flag: flag[0] != "env-file"):
             self._read_flag(name, value)
         self._read_image(words[0] if words else "")
+        for mapping in (value for name, value in flags if name == "publish" and ":" in value):
+            self._deployment.add_port(*mapping.split(":")[-2:])
         last_values = dict(flags)
         self._read_limits(last_values)
         self._read_runtime(last_values.get("runtime", ""))
