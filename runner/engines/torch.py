@@ -1,82 +1,30 @@
-"""Loads and runs a model with PyTorch, and turns PyTorch's profile into layer times.
+"""Loads and runs a model with PyTorch.
 
 A model is a torch.export file, a TorchScript file, or a Python function that returns a module.
 """
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import inspect
-import json
 import os
-import re
 import sys
 from pathlib import Path
-from typing import Any, Callable, ContextManager, Iterator, Sequence
+from typing import Any, Callable, ContextManager, Sequence
 
 import torch
-from torch.autograd.profiler import profile, record_function
+from torch.autograd.profiler import record_function
 
 from .. import cuda_driver
-from ..channel import Json, RunnerError
+from ..channel import RunnerError
 from ..protocol import DescriptionReply, ModelJob, WorkerJob
 from ..user_code import load_file, report_errors_as
-from . import torch_tf32
-from .base import InputTensors, LayerTime, copy_layer_time, is_enabled
+from . import torch_facts, torch_tf32
+from .base import InputTensors, LayerTime, is_enabled
+from .torch_profile import COPY_IN, COPY_OUT, TorchProfile, module_span
 
-# The labels of the spans that this module adds to the profile.
-_RUN, _COPY_IN, _COPY_OUT, _MODULE = "matrix run", "matrix in", "matrix out", "matrix module "
 # TorchScript specialises a graph over its first calls.
 _WARM_UP_CALLS = 3
-# The ONNX operators that an ATen operator is exported as, for operators whose name changes.
-_EXPORTED_AS = {
-    r"(mkldnn_|cudnn_)?(conv\dd|convolution.*)": ("Conv", "ConvTranspose"),
-    r"conv_transpose\dd": ("ConvTranspose",),
-    r"linear.*|mkl_linear|addmm": ("Gemm", "MatMul"),
-    r"matmul|mm|bmm": ("MatMul",),
-    r"(native_|cudnn_)?batch_norm.*": ("BatchNormalization",),
-    r"(native_)?layer_norm": ("LayerNormalization",),
-    r"instance_norm|group_norm": ("InstanceNormalization", "GroupNormalization"),
-    r"max_pool\dd.*": ("MaxPool",),
-    r"avg_pool\dd": ("AveragePool",),
-    r"adaptive_avg_pool\dd|mean": ("GlobalAveragePool", "AveragePool", "ReduceMean"),
-    r"upsample_.*": ("Resize",),
-    r"flatten|view|reshape": ("Reshape", "Flatten"),
-    r"permute|transpose|t": ("Transpose",),
-    r"hardtanh|relu6|clamp": ("Clip",),
-    r"silu": ("Sigmoid",),
-    r"hardswish": ("HardSwish",),
-    r"hardsigmoid": ("HardSigmoid",),
-    r"cat": ("Concat",),
-    r"chunk|split.*": ("Split", "Slice"),
-    r"embedding|select": ("Gather",),
-}
-
-
-def _exported_as(operator: str) -> tuple[str, ...]:
-    matches = (
-        onnx_operators
-        for pattern, onnx_operators in _EXPORTED_AS.items()
-        if re.fullmatch(pattern, operator)
-    )
-    return next(matches, (operator.title().replace("_", ""),))
-
-
-def _node_guesses(module: str, onnx_operators: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns the names that a module's node may have in an ONNX export.
-
-    One of PyTorch's exporters keeps the names of weights, and the other names nodes after their
-    modules.
-    """
-    segments = module.split(".")
-    nested = [f"{segments[i - 1]}.{a}" if i and a.isdigit() else a for i, a in enumerate(segments)]
-    flat = re.findall(r"[^.]+(?:\.\d+)*", module)
-    scopes = {"/".join(["", *filter(None, parts), ""]) for parts in (nested, flat)}
-    return (
-        f"{module}.weight",
-        *(scope + kind for scope in sorted(scopes) for kind in onnx_operators),
-    )
 
 
 def _tensors_in(value: Any) -> list[Any]:
@@ -128,7 +76,7 @@ class _LabellingInterpreter(torch.fx.Interpreter):  # type: ignore[misc]
 
     def run_node(self, node: Any) -> Any:
         stack = list(node.meta.get("nn_module_stack", {}).values())
-        with record_function(_MODULE + (stack[-1][0] if stack else "")):
+        with module_span(stack[-1][0] if stack else ""):
             return super().run_node(node)
 
 
@@ -140,33 +88,13 @@ def _label_modules(root: Any) -> None:
 
     for path, module in root.named_modules():
 
-        def enter(*_: Any, label: str = _MODULE + path) -> None:
-            spans.append(record_function(label))
+        def enter(*_: Any, path: str = path) -> None:
+            spans.append(module_span(path))
             spans[-1].__enter__()
 
         if not isinstance(module, torch.jit.ScriptModule):
             module.register_forward_pre_hook(enter)
             module.register_forward_hook(leave)
-
-
-def _outermost_events(events: list[Json]) -> Iterator[tuple[Json, str]]:
-    """Yields this module's spans and the top-level operators, each with its PyTorch module path."""
-    modules: list[Json] = []
-    busy_until = 0.0
-    for event in sorted(events, key=lambda event: (event["ts"], -event["dur"])):
-        name, start = event["name"], event["ts"]
-        modules = [span for span in modules if start < span["ts"] + span["dur"]]
-        if name.startswith(_MODULE):
-            modules.append(event)
-        elif name == _RUN:
-            yield event, ""
-        elif start >= busy_until and (name in (_COPY_IN, _COPY_OUT) or re.match(r"\w+::", name)):
-            busy_until = start + event["dur"]
-            scripted = re.findall(r"\.(?!SELF)(\w+)\(", event["args"].get("Module Hierarchy", ""))
-            yield (
-                event,
-                ".".join(scripted) or (modules[-1]["name"][len(_MODULE) :] if modules else ""),
-            )
 
 
 class TorchModel:
@@ -180,7 +108,7 @@ class TorchModel:
         mode = self._options.get("compile", "off").lower()
         is_off = mode in ("0", "off", "false", "no")
         self._compile_mode = None if is_off else "default" if is_enabled(mode) else mode
-        self._profiler: Any = None
+        self._profile = TorchProfile()
         self._call_spec: Any = None
         self.output_names: list[str] = []
         if job["threads"]:
@@ -245,7 +173,7 @@ class TorchModel:
         return module
 
     def _span(self, label: str) -> ContextManager[Any]:
-        return record_function(label) if self._profiler else contextlib.nullcontext()
+        return record_function(label) if self._profiling else contextlib.nullcontext()
 
     def _forward(self, tensors: list[Any]) -> list[Any]:
         arguments, keywords = tensors, {}
@@ -259,11 +187,11 @@ class TorchModel:
     def _infer(self, tensors: list[Any]) -> Sequence[Any]:
         with torch.inference_mode():
             if self._on_gpu:
-                with self._span(_COPY_IN):
+                with self._span(COPY_IN):
                     tensors = [tensor.to(self._device) for tensor in tensors]
             outputs = self._forward(tensors)
             # A copy from the device waits until the device has finished.
-            with self._span(_COPY_OUT):
+            with self._span(COPY_OUT):
                 return [_as_array(output.cpu()) for output in outputs]
 
     def _infer_first(self, tensors: list[Any]) -> Sequence[Any]:
@@ -293,30 +221,16 @@ class TorchModel:
         def infer() -> Sequence[Any]:
             return self._infer(tensors) if self.output_names else self._infer_first(tensors)
 
-        def profiled() -> Sequence[Any]:
-            if not self._profiler:
-                self._profiler = profile(use_kineto=True, with_modules=True).__enter__()
-            with record_function(_RUN):
-                return infer()
-
         for _ in range(_WARM_UP_CALLS if self._profiling else 0):
             infer()
-        return profiled if self._profiling else infer
+        return (lambda: self._profile.run(infer)) if self._profiling else infer
 
     def describe(self) -> DescriptionReply:
         facts = {
-            "runtime": f"torch {torch.__version__}",
-            "provider": self._device.type.upper(),
+            **torch_facts.device_facts(self._device.type),
             "provider.compile": self._compile_mode or "off",
-            "provider.simd": torch.backends.cpu.get_cpu_capability()
-            if hasattr(torch.backends, "cpu")
-            else "unknown",
             "threads.runtime": str(torch.get_num_threads()),
         }
-        if self._on_gpu:
-            facts["provider.cuda"] = str(torch.version.cuda)
-            facts["provider.cudnn"] = str(torch.backends.cudnn.version())
-            facts["provider.tf32"] = "on" if any(torch_tf32.allowed()) else "off"
         weights = self._module.parameters() if hasattr(self._module, "parameters") else ()
         read_back = {
             "options.compile": facts["provider.compile"],
@@ -329,42 +243,8 @@ class TorchModel:
     def note_run(self) -> None:
         """Does nothing, because the profiler collects every run."""
 
-    def _events(self) -> list[Json]:
-        self._profiler.__exit__(None, None, None)
-        path = Path(f"profile-{os.getpid()}.json")
-        self._profiler.export_chrome_trace(str(path))
-        events = json.loads(path.read_bytes())["traceEvents"]
-        path.unlink()
-        return [event for event in events if event.get("cat") in ("cpu_op", "user_annotation")]
-
     def profiled_runs(self) -> list[list[LayerTime]]:
-        runs: list[tuple[float, list[LayerTime]]] = []
-        label_counts: collections.Counter[str] = collections.Counter()
-        provider = self._device.type.upper()
-        for event, module in _outermost_events(self._events()):
-            name, ms = event["name"], event["dur"] / 1e3
-            if name == _RUN:
-                runs.append((ms, []))
-                label_counts.clear()
-            elif name in (_COPY_IN, _COPY_OUT):
-                is_in = name == _COPY_IN
-                if self._on_gpu:
-                    runs[-1][1].append(copy_layer_time(is_in, "inputs" if is_in else "outputs", ms))
-            elif runs:
-                operator = name.partition("::")[2].strip("_")
-                onnx_operators = _exported_as(operator)
-                label = f"{module}: {onnx_operators[0]}" if module else onnx_operators[0]
-                label_counts[label] += 1
-                label += f" #{label_counts[label]}" if label_counts[label] > 1 else ""
-                guesses = _node_guesses(module, onnx_operators)
-                runs[-1][1].append(
-                    LayerTime(label, onnx_operators[0], provider, ms, guesses, onnx_operators)
-                )
-        for wall, layers in runs if self._compile_mode else ():
-            # The profiler does not report the kernels that torch.compile generated.
-            rest = wall - sum(layer.ms for layer in layers)
-            layers.append(LayerTime("compiled code", "", provider, rest))
-        return [layers for _, layers in runs]
+        return self._profile.layer_times(self._device.type, bool(self._compile_mode))
 
 
 open_engine = TorchModel

@@ -206,6 +206,22 @@ class FrameRecorder:
             self._account()
             self._running.remove(model)
 
+    def add_device_time(
+        self, model: str, began_ns: int, ended_ns: int, instead_of: str | None
+    ) -> None:
+        """Gives a model a past span in which a GPU still ran its call."""
+        with self._changed:
+            self._account()
+            ns, totals = ended_ns - began_ns, self._in_models_ns
+            if instead_of:
+                totals[instead_of] -= ns
+            else:
+                # A model of another runtime may have run in that span.
+                start = self.readings[min(1, len(self.readings) - 1)]
+                in_models_ns = sum(totals.values()) - sum(start.in_models_ns.values())
+                ns = max(0, min(ns, self._accounted_ns - start.ns - in_models_ns))
+            totals[model] += ns
+
     def end(self) -> None:
         """Records that the program has ended."""
         with self._changed:

@@ -13,7 +13,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Callable, ContextManager, Iterator, Protocol, TypeVar
+from typing import Any, Callable, ContextManager, Iterator, Optional, Protocol, Tuple, TypeVar
 
 from ..engines.base import InputTensors, ProfiledModel
 from .own_code import calling_line
@@ -53,6 +53,10 @@ class ProgramModel:
     calls: list[RecordedCall] = field(default_factory=list)
 
 
+# The model, the start time if this is the model's first call, and the copy if one is kept.
+RunningCall = Tuple[ProgramModel, int, Optional[RecordedCall]]
+
+
 def _off_heap(data: Any) -> mmap.mmap:
     buffer = mmap.mmap(-1, max(1, len(data)))
     buffer.write(data)
@@ -82,6 +86,14 @@ class CallListener(Protocol):
     def enter(self, model: str) -> None: ...
 
     def leave(self, model: str) -> None: ...
+
+    def add_device_time(
+        self, model: str, began_ns: int, ended_ns: int, instead_of: str | None
+    ) -> None:
+        """Gives a model a past span in which a GPU still ran its call.
+
+        `instead_of` is the model that had that span so far, if any.
+        """
 
 
 class ModelRecorder:
@@ -119,7 +131,8 @@ class ModelRecorder:
             self._log.write(kind, *values)
 
     @contextlib.contextmanager
-    def _untimed(self) -> Iterator[None]:
+    def untimed(self) -> Iterator[None]:
+        """Marks the runner's own work on the program's thread, whose time is left out."""
         with self.frames.untimed():
             began = time.perf_counter_ns()
             try:
@@ -156,7 +169,7 @@ class ModelRecorder:
         path = os.path.abspath(source) if isinstance(source, (str, os.PathLike)) else ""
         if path in self._by_path:
             return self._by_path[path]
-        with self._untimed():
+        with self.untimed():
             content, digest = self._identify(source, default_name)
             if content and path and hasattr(mmap, "MADV_DONTNEED"):
                 # Otherwise the mapped file would count as part of the program's memory.
@@ -175,9 +188,13 @@ class ModelRecorder:
         try:
             return action()
         finally:
-            # The time to open a model after the first frame counts as frame time instead.
-            self.opening_ns += (time.perf_counter_ns() - began) * (self.frames.begun <= 1)
-            self._write("open", began, *calling_line())
+            self.add_opening(began)
+
+    def add_opening(self, began_ns: int) -> None:
+        """Records that the program has been opening a model since `began_ns`."""
+        # The time to open a model after the first frame counts as frame time instead.
+        self.opening_ns += (time.perf_counter_ns() - began_ns) * (self.frames.begun <= 1)
+        self._write("open", began_ns, *calling_line())
 
     def copied(self, tensors: dict[Any, Any]) -> InputTensors:
         """Returns copies of the numeric tensors, outside the heap. Any other value becomes None."""
@@ -192,7 +209,7 @@ class ModelRecorder:
             buffer.reshape(array.shape)[...] = array
             return buffer.reshape(array.shape)
 
-        with self._untimed():
+        with self.untimed():
             plain = (np.ndarray, np.generic, int, float)
             return {k: copy(v) if isinstance(v, plain) else None for k, v in tensors.items()}
 
@@ -204,27 +221,45 @@ class ModelRecorder:
         outputs: Callable[[Result], dict[str, Any]] = lambda _: {},
     ) -> Result:
         """Runs and records one inference. `inputs` must return copies of the input tensors."""
+        running = self.begin_call(model, inputs)
+        try:
+            result = action()
+        finally:
+            self.frames.leave(model.name)
+        self.finish_call(running, result, outputs)
+        return result
+
+    def begin_call(
+        self, model: ProgramModel, inputs: Callable[[], InputTensors] = dict
+    ) -> RunningCall:
+        """Records the start of an inference. The caller must then call `frames.leave`."""
         frames, recorded = self.frames, None
         if not frames.begun:
             # A frame starts at each call of one model. Use the same model as in the first launch.
             frames.prefer(self.by_name.__contains__)
         frames.enter(model.name)
         began = 0 if model.name in self._called else time.perf_counter_ns()
-        try:
-            if (
-                self.is_copying_calls
-                and sum(c.frame == frames.begun for c in model.calls) < _MAX_COPIED_CALLS
-            ):
+        if (
+            self.is_copying_calls
+            and sum(c.frame == frames.begun for c in model.calls) < _MAX_COPIED_CALLS
+        ):
+            try:
                 recorded = RecordedCall(frames.begun, inputs())
-                sizes = (len(a) for a in recorded.inputs.values() if a is not None and a.ndim)
-                self.batch = next(sizes, 0) if self.batch is None else self.batch
-            result = action()
-        finally:
-            frames.leave(model.name)
+            except BaseException:
+                frames.leave(model.name)
+                raise
+            sizes = (len(a) for a in recorded.inputs.values() if a is not None and a.ndim)
+            self.batch = next(sizes, 0) if self.batch is None else self.batch
+        return model, began, recorded
+
+    def finish_call(
+        self, running: RunningCall, result: Result, outputs: Callable[[Result], dict[str, Any]]
+    ) -> None:
+        """Records the result of an inference that has returned."""
+        model, began, recorded = running
         if began:
             self._called.add(model.name)
             self._write("first", began, model.name, self.batch or 0)
         if recorded and self.keeps_calls:
             recorded.outputs = self.copied(outputs(result))
             model.calls.append(recorded)
-        return result

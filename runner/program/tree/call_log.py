@@ -39,6 +39,11 @@ class CallLog:
     def leave(self, model: str) -> None:
         self._log.mark(b"leave", self._fields[model])
 
+    def add_device_time(
+        self, model: str, began_ns: int, ended_ns: int, instead_of: str | None
+    ) -> None:
+        self._log.write("device", model, ended_ns)
+
 
 class TimingRecorder(ModelRecorder):
     """Records only times. It reads no whole model, since every process would pay for that."""

@@ -17,8 +17,7 @@ import traceback
 from typing import TYPE_CHECKING, Any, Callable
 
 from ... import fingerprint, readback
-from ...engines.base import InputTensors
-from ..models import ModelRecorder, ProgramModel, Result
+from ..models import ModelRecorder, ProgramModel, Result, RunningCall
 from .call_log import CallLog
 from .event_log import EventLog
 
@@ -84,16 +83,13 @@ class InspectingRecorder(ModelRecorder):
         self._saved_calls: dict[str, int] = {}
         self._saved_process = ""
 
-    def call(
-        self,
-        model: ProgramModel,
-        action: Callable[[], Result],
-        inputs: Callable[[], InputTensors] = dict,
-        outputs: Callable[[Result], dict[str, Any]] = lambda _: {},
-    ) -> Result:
-        result = super().call(model, action, inputs, outputs)
+    def finish_call(
+        self, running: RunningCall, result: Result, outputs: Callable[[Result], dict[str, Any]]
+    ) -> None:
+        super().finish_call(running, result, outputs)
+        model = running[0]
         if self._saved_calls.get(model.name, -1) < len(model.calls):
-            with self._saving, self._untimed():
+            with self._saving, self.untimed():
                 self.runner_thread = threading.get_ident()
                 try:
                     self._save_model(model)
@@ -101,7 +97,6 @@ class InspectingRecorder(ModelRecorder):
                     traceback.print_exc()
                 finally:
                     self.runner_thread = None
-        return result
 
     def _save_model(self, model: ProgramModel) -> None:
         import numpy as np

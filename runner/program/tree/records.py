@@ -79,9 +79,20 @@ class EventReader:
         return sorted(events)
 
 
+def _extend_call(calls: list[ModelCall], process: str, model: str, ended_ns: int) -> None:
+    for index in reversed(range(len(calls))):
+        call = calls[index]
+        if (call.process, call.model) == (process, model) and call.ended_ns < ended_ns:
+            calls[index] = call._replace(ended_ns=ended_ns)
+            return
+
+
 def model_calls(events: list[ProcessEvent]) -> list[ModelCall]:
-    """Returns the calls that both begin and end within `events`."""
-    calls = []
+    """Returns the calls that both begin and end within `events`.
+
+    A call on a GPU ends when the GPU has finished it.
+    """
+    calls: list[ModelCall] = []
     running: dict[tuple[str, str, str], list[int]] = {}
     for event in events:
         key = event.process, event.thread, event.values[0]
@@ -89,6 +100,8 @@ def model_calls(events: list[ProcessEvent]) -> list[ModelCall]:
             running.setdefault(key, []).append(event.ns)
         elif event.kind == "leave" and running.get(key):
             calls.append(ModelCall(key[2], running[key].pop(), event.ns, event.process))
+        elif event.kind == "device":
+            _extend_call(calls, event.process, key[2], int(event.values[1]))
     return calls
 
 
