@@ -8,7 +8,7 @@ import functools
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from matrix import secret_matching
 
@@ -76,6 +76,11 @@ _output_only_secrets: set[str] = set()
 # Pairs of name and value. The values are too short to hide everywhere, so each value is hidden only
 # after its name.
 _short_secrets: set[tuple[str, str]] = set()
+# Pairs of a setting's key and its value, and whole arguments, that a deployment declares as secret.
+_declared_settings: set[tuple[str, str]] = set()
+_declared_arguments: set[str] = set()
+# The names of services and images. A password such as `postgres` must not hide them in settings.
+_public_names: set[str] = set()
 
 
 def is_secret(name: str, value: str = "") -> bool:
@@ -99,8 +104,13 @@ def hidden_label(number: int) -> str:
 
 
 def variable_for(name: str, hidden: str) -> str:
-    """Returns the variable that supplies a hidden value: NAME, or NAME_2 for `<hidden>#2`."""
+    """Returns the variable that supplies a hidden value: NAME, or NAME_2 for `<hidden>#2`.
+
+    The content of the file /etc/key is supplied by FILE_ETC_KEY.
+    """
     match = HIDDEN_LABEL_PATTERN.fullmatch(hidden)
+    if name.startswith("/"):
+        name = "FILE" + re.sub(r"\W", "_", name, flags=re.ASCII).upper()
     return f"{name}_{match[1]}" if match and match[1] else name
 
 
@@ -146,6 +156,38 @@ def register_secret(value: str) -> None:
         register_output_secret(value)
 
 
+def register_secret_setting(key: str, value: str) -> None:
+    """Records that a setting is secret whatever its name and value, as a Kubernetes Secret is."""
+    if value:
+        _declared_settings.add((key, value))
+        # An ordinary word, such as a user's name, may also be the value of an unrelated setting.
+        (register_output_secret if re.fullmatch("[a-z]{1,11}", value) else register_secret)(value)
+
+
+def is_declared_secret(key: str, value: object) -> bool:
+    return isinstance(value, str) and (key, value) in _declared_settings
+
+
+def register_secret_argument(argument: str, value: str) -> None:
+    """Records that an argument of a command line contains a secret value."""
+    register_secret(value)
+    if value and len(value) < _MIN_SECRET_LENGTH:
+        _declared_arguments.add(argument)
+        register_secret(argument)
+
+
+def register_public_names(names: Iterable[str]) -> None:
+    """Records words that stay readable in settings, even if a password is the same word."""
+    _public_names.update(names)
+
+
+def register_file_secrets(text: str) -> None:
+    """Records the credentials in the text of a configuration file."""
+    register_command_line_secrets(text)
+    for url in filter(_URL_PASSWORD.search, re.findall(r"://[^\s\"']{1,2000}", text)):
+        register_variable_secrets("", url)
+
+
 def looks_secret(name: str, value: str) -> bool:
     """Returns whether the name or the format of the value suggests a credential.
 
@@ -179,7 +221,8 @@ def _register_argument(name: str, value: str) -> None:
         )
     elif is_secret(name.replace("-", "_"), value) and value != HIDDEN:
         register_secret(value)
-        if len(value) < _MIN_SECRET_LENGTH and not re.fullmatch(rf"(?i:{_SWITCH_VALUE})", value):
+        needs_name = len(value) < _MIN_SECRET_LENGTH or value in _public_names
+        if needs_name and not re.fullmatch(rf"(?i:{_SWITCH_VALUE})", value):
             _short_secrets.add((name, value))
 
 
@@ -212,7 +255,9 @@ def register_argument_secrets(words: Sequence[str]) -> None:
 
 def is_short_secret(flag: object, word: object) -> bool:
     """Returns whether `word` is a short credential that is recognised only after `flag`."""
-    return isinstance(flag, str) and isinstance(word, str) and (flag, word) in _short_secrets
+    if not isinstance(word, str):
+        return False
+    return word in _declared_arguments or (isinstance(flag, str) and (flag, word) in _short_secrets)
 
 
 def restore_hidden_value(variables: dict[str, str]) -> dict[str, str]:
@@ -235,7 +280,8 @@ def strip_url_credentials(url: str) -> str:
 def redact(text: str) -> str:
     """Returns the text with registered secrets, URL logins and known token formats hidden."""
     _register_process_secrets()
-    text = secret_matching.replace_occurrences(text, dict.fromkeys(_secret_values, HIDDEN))
+    values = _secret_values - _public_names
+    text = secret_matching.replace_occurrences(text, dict.fromkeys(values, HIDDEN))
     for name, value in _short_secrets:
         name_pattern = rf"""{re.escape(name)}(?:[=\s]+|\\*["']*:\s*)\\*["']*"""
         pattern = rf"""({name_pattern}){re.escape(value)}(?![^\s"'\\;&|),}}])"""

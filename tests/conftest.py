@@ -59,7 +59,14 @@ class Matrix:
 @pytest.fixture(autouse=True)
 def no_credential_is_known(monkeypatch):
     """One test's credentials would be hidden in the next one's text."""
-    for name in ("_secret_values", "_short_secrets", "_output_only_secrets"):
+    for name in (
+        "_secret_values",
+        "_short_secrets",
+        "_output_only_secrets",
+        "_declared_settings",
+        "_declared_arguments",
+        "_public_names",
+    ):
         monkeypatch.setattr(secrets, name, set())
 
 

@@ -17,7 +17,8 @@ def init(
         typer.Argument(
             metavar="FROM",
             help="A model (a file, builtin:NAME or hf:OWNER/REPO/FILE), a script, a Dockerfile, "
-            "a compose file, a quoted `docker run` line, a requirements or lock file, "
+            "a compose file, a Kubernetes manifest, a quoted `docker run` line, "
+            "a requirements or lock file, "
             "or a project's folder.",
         ),
     ],

@@ -32,7 +32,7 @@ def why(
         typer.Argument(
             metavar="FAST",
             help="The fast environment: a Python or a virtualenv, an image, a Dockerfile, "
-            "a compose file, a container, "
+            "a compose file, a Kubernetes manifest, a container, "
             "a quoted `docker run` line, a requirements or lock file, git:REF, or KEY=VALUE.",
         ),
     ],

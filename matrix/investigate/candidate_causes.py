@@ -18,6 +18,7 @@ from matrix.results import fingerprint_keys
 from matrix.results.manifest import EnvironmentFingerprint
 from matrix.secrets import HIDDEN
 from matrix.spec.annotated_string import abbreviate_list
+from matrix.spec.container_settings import DEPENDS_ON
 from matrix.spec.environment import Environment
 from matrix.spec.flat_settings import display_value, top_level_setting, without_verification_keys
 from matrix.spec.git.python_project import project_name
@@ -135,7 +136,15 @@ class EnvironmentDifferences:
                 key=lambda key: installation_settings.index(top_level_setting(key)),
             )
             yield _candidate_from_keys(name, installation_keys, self.pair, is_installation=True)
-        for key in keys:
+        if service_keys := self._inseparable_service_keys(keys):
+            old, new = (", ".join(s.name for s in side.dependencies) or None for side in self.pair)
+            yield replace(
+                _candidate_from_keys(DEPENDS_ON, service_keys, self.pair),
+                values=(old, new),
+                needs_container=True,
+                supports_other_settings=True,
+            )
+        for key in (key for key in keys if key not in service_keys):
             setting = top_level_setting(key)
             written = (a.get(key), b.get(key))
             if setting in installation_settings or markers_resolve_alike(key, written, self.facts):
@@ -163,6 +172,18 @@ class EnvironmentDifferences:
                 )
             else:
                 yield candidate
+
+    def _inseparable_service_keys(self, keys: list[str]) -> list[str]:
+        """Returns the differing keys of `depends_on` if they can only change all together.
+
+        One key can change alone only if both sides have the same services, from the same kind of
+        source and in the same order.
+        """
+        a, b = (
+            {s.name: (bool(s.settings.image), s.start.after) for s in side.dependencies}
+            for side in self.pair
+        )
+        return [key for key in keys if top_level_setting(key) == DEPENDS_ON and a != b]
 
     def _container_only_value(self, key: str, values: tuple[str | None, str | None]) -> str | None:
         """Returns the value of a container's variable that must not be tested on the host.

@@ -76,14 +76,15 @@ class SettingOrigins:
 
     def _name_in_deployment(self, key: str) -> str:
         assert self._deployment
-        setting, _, entry = key.partition(".")
-        return (
-            entry if setting == "env" else f"{self._deployment.original_key(key)} {entry}".strip()
-        )
+        return self._deployment.term_for(key)
+
+    def _written(self, key: str, value: str | None) -> str | None:
+        assert self._deployment
+        return self._deployment.written_value(key, None if value == "unlimited" else value)
 
     def _deployment_locations(self, key: str) -> list[SourceLocation]:
         assert self._deployment
-        return self._deployment.locations.get(key) or [SourceLocation(None)]
+        return self._deployment.locations.get(key) or [self._deployment.location]
 
     def _package(self, key: str) -> str | None:
         setting, _, name = key.partition(".")
@@ -116,7 +117,8 @@ class SettingOrigins:
             location = self._format_locations(self._deployment_locations(key)[:1])
             if self._name_in_deployment(key) == VISIBLE_DEVICES:
                 value = self._environment.flat_settings.get(f"env.{VISIBLE_DEVICES}", value)
-            return f"{self._name_in_deployment(key)}={value}, set in {location}"
+            shown = value if top_level_setting(key) == "env" else self._written(key, value) or value
+            return f"{self._name_in_deployment(key)}={shown}, set in {location}"
         is_inherited = (
             key not in self._environment.flat_settings
             and self._environment.settings.uses_user_image
@@ -150,11 +152,14 @@ class SettingOrigins:
             ids = (value or "none").strip("[]").removeprefix("device=")
             is_count = (value or "").isdecimal() and int(ids)
             value, is_unset = ",".join(map(str, range(int(ids)))) if is_count else ids, False
-        if not is_unset:
-            return f"Set {term} to {value} in {self._format_locations(locations[:1])}"
+        written = self._written(key, None if is_unset else value)
+        assert self._deployment
+        remarks = "".join(f"; {remark}" for remark in self._deployment.fix_remarks.get(key, ()))
+        if written is not None:
+            return f"Set {term} to {written} in {self._format_locations(locations[:1])}{remarks}"
         if self._image and top_level_setting(key) == "env":
             locations = locations + self._image.locations_setting(term)
-        return f"Remove {term} from {self._format_locations(locations)}"
+        return f"Remove {term} from {self._format_locations(locations)}{remarks}"
 
     def fix(self, key: str, value: str | None) -> str | None:
         """Returns how to give a setting this value, or None if no file of the user controls it."""
@@ -170,10 +175,7 @@ class SettingOrigins:
             is_in_spec = key in self._environment.flat_settings
             if not is_in_spec and (fix := self._image_fix(key.removeprefix("env."), value)):
                 return fix
-        # A deployment writes seccomp inside a security option, so "Set KEY to VALUE" does not fit.
-        can_deploy = is_variable or (
-            SETTINGS.has_trait(key, SettingTrait.CONTAINER) and key != "seccomp"
-        )
-        if self._deployment and can_deploy and not is_unset:
-            return f"Set {self._name_in_deployment(key)} to {value} in {self._deployment.title}"
+        can_deploy = is_variable or SETTINGS.has_trait(key, SettingTrait.CONTAINER)
+        if self._deployment and can_deploy and self._deployment.can_express(key) and not is_unset:
+            return self._deployment_fix(key, value, is_unset)
         return None

@@ -15,6 +15,11 @@ from matrix.spec.assignments import ASSIGNMENT, parse_settings, split_assignment
 from matrix.spec.deployments import read_deployment
 from matrix.spec.deployments.compose import split_service
 from matrix.spec.deployments.compose_files import find_compose_project
+from matrix.spec.deployments.kubernetes import (
+    is_manifest,
+    needs_rendering,
+    split_manifest_reference,
+)
 from matrix.spec.deployments.run_command import has_docker_run
 from matrix.spec.flat_settings import display_value
 from matrix.spec.launchers import DOCKER_LAUNCHER, HOST_LAUNCHER, VENV_LAUNCHER
@@ -24,8 +29,9 @@ from matrix.spec.values import PYTHON
 
 COMMIT_PREFIX = "git:"
 ACCEPTED_ARGUMENTS = (
-    "a Python or a virtualenv's folder, an image, a Dockerfile, a compose file, a running "
-    "container, a quoted `docker run` line, a requirements or lock file, git:REF, or KEY=VALUE"
+    "a Python or a virtualenv's folder, an image, a Dockerfile, a compose file, a Kubernetes "
+    "manifest, a running container, a quoted `docker run` line, a requirements or lock file, "
+    "git:REF, or KEY=VALUE"
 )
 
 
@@ -44,6 +50,11 @@ def _compose(text: str) -> WhyArgument:
     return WhyArgument(f"{deployment.name} ({deployment.title})", {"compose": text})
 
 
+def _kubernetes(text: str) -> WhyArgument:
+    deployment = read_deployment("kubernetes", text, Path.cwd())
+    return WhyArgument(f"{deployment.name} ({deployment.title})", {"kubernetes": text})
+
+
 def _is_compose_project(path: str) -> bool:
     """Returns whether a path is a compose project. IMAGE:TAG can look like FOLDER:SERVICE."""
     return os.path.isfile(path) or ("/" in path and bool(find_compose_project(Path(path))))
@@ -60,6 +71,8 @@ def _from_folder(text: str, path: Path) -> WhyArgument:
         return _compose(str(compose))
     if (path / "Dockerfile").is_file():
         return _from_file(str(path / "Dockerfile"), path / "Dockerfile")
+    if needs_rendering(path):
+        return _kubernetes(text)
     raise MatrixError(
         f"{text} holds no Python, compose file or Dockerfile. Name {ACCEPTED_ARGUMENTS}."
     )
@@ -125,6 +138,8 @@ def parse_why_argument(text: str) -> WhyArgument:
         return WhyArgument(
             read_deployment("docker_run", text, Path.cwd()).name, {"docker_run": text}
         )
+    if is_manifest(Path(split_manifest_reference(os.path.expanduser(text))[0])):
+        return _kubernetes(text)
     if text and os.path.exists(path):
         return _from_folder(text, path) if path.is_dir() else _from_file(text, path)
     if os.path.isfile(package_file := split_extras(text)[0]) and lists_packages(Path(package_file)):

@@ -78,11 +78,13 @@ class PreparedSpec:
 
 
 def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
-    all_settings = [environment.settings for environment in spec.environments]
+    services = [service for each in spec.environments for service in each.dependencies]
+    all_settings = [each.settings for each in spec.environments]
     hidden = (
-        (name, settings.env[name])
-        for settings in all_settings
-        for name in settings.env.keys() - settings.variables
+        (name, value)
+        for settings in (*all_settings, *(service.settings for service in services))
+        for name, value in (settings.env | settings.files).items()
+        if name not in settings.variables | settings.file_contents
     )
     if unset := sorted({variable_for(name, value) for name, value in hidden}):
         progress.note(
@@ -91,10 +93,25 @@ def _warn_of_hidden_values(spec: Spec, progress: Progress) -> None:
         )
     # The hidden values of a server's requests are restored when the requests are read.
     configs = filter(None, (settings.user_work for settings in all_settings))
-    if any(HIDDEN in repr(config.model_dump(include={"run", "build"})) for config in configs):
+    lines = [config.model_dump(include={"run", "build"}) for config in configs]
+    if HIDDEN in repr([lines, [service.start for service in services]]):
         progress.note(
             f"An argument in {spec.path} is {HIDDEN}. Write the credential in the spec, or "
             "pass the credential in a variable under `env`."
+        )
+
+
+def _warn_of_missing_services(spec: Spec, progress: Progress) -> None:
+    """Warns about environments that lack the services which another environment starts."""
+    names = dict.fromkeys(
+        service.name for each in spec.environments for service in each.dependencies
+    )
+    lacking = [each.name for each in spec.environments if not each.dependencies]
+    if names and lacking:
+        progress.note(
+            f"The services {', '.join(names)} do not start for {', '.join(lacking)}. Only a "
+            "container whose deployment depends on them gets them. If the work needs them, "
+            "compare the deployment with a change to it, such as `image=OTHER` or `cpus=null`."
         )
 
 
@@ -103,6 +120,7 @@ def prepare(spec: Spec, progress: Progress) -> PreparedSpec:
     require_utf8(spec.path.absolute())
     planned = resolve_spec(spec)
     _warn_of_hidden_values(spec, progress)
+    _warn_of_missing_services(spec, progress)
     progress.status("Reading the model and making its inputs")
     files_builder = WorkFilesBuilder.files_for(spec)
     work = {

@@ -14,6 +14,7 @@ from matrix.progress import Progress
 from matrix.provision.building import registry
 from matrix.provision.building.build_log import BuildLog
 from matrix.provision.builds.base import BuildResult
+from matrix.provision.builds.docker import dependency_image
 from matrix.provision.plan import ResolvedEnvironment, is_built, resolve_spec
 from matrix.provision.versions.hashes import hashes_for
 from matrix.provision.versions.install_plan import InstallStep
@@ -30,6 +31,9 @@ def _for_environment(
     """Returns the shared build result with one environment's changes, such as its `overlay`."""
     build, settings = resolved.build, resolved.environment.settings
     built = build.for_environment(shared, settings, log)
+    dependencies = resolved.environment.dependencies
+    images = tuple((service.name, dependency_image(service, log)) for service in dependencies)
+    built = dataclasses.replace(built, dependency_images=images)
     requirements = [
         line
         for name, constraint in sorted(settings.overlay.items())

@@ -20,6 +20,17 @@ from matrix.spec.settings import SETTINGS, Settings
 from matrix.spec.traits import SettingTrait
 
 
+def _dependency_notes(environment: Environment) -> list[str]:
+    if not (names := [dependency.name for dependency in environment.dependencies]):
+        return []
+    deployment = deployment_of(environment.flat_settings)
+    services = deployment.dependencies if deployment else {}
+    return [
+        f"Fresh copies of these services start beside it: {', '.join(names)}.",
+        *(note for name in names if name in services for note in services[name].notes),
+    ]
+
+
 @dataclass(frozen=True)
 class ResolvedEnvironment:
     """An environment with the build that its settings resolve to."""
@@ -52,6 +63,7 @@ class ResolvedEnvironment:
         deployment = deployment_of(self.environment.flat_settings)
         import_notes = [
             *(deployment.notes if deployment else ()),
+            *_dependency_notes(self.environment),
             *notes_of(self.environment.flat_settings.values()),
         ]
         return [*import_notes, *setting_notes, *ineffective_notes, *self.install_notes]

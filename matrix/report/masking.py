@@ -17,6 +17,7 @@ from matrix.errors import MatrixError
 from matrix.investigate.findings.explanation import UntestedDifference
 from matrix.results.run_folder import SPEC_FILE, RunFolder
 from matrix.results.run_setup import read_stored_spec_document
+from matrix.spec.container_settings import unscoped_key
 from matrix.spec.curl import CURL_LINE_KEYS
 from matrix.spec.disclosure import COMMAND_LINE_KEYS, VARIABLE_PREFIXES, DisclosurePolicy
 from matrix.spec.dockerfile_masking import masked_dockerfile
@@ -43,6 +44,7 @@ _ARGUMENT_GROUP = ""
 
 
 def _group(key: str) -> str:
+    key = unscoped_key(key)
     return next(
         (key.removeprefix(prefix) for prefix in VARIABLE_PREFIXES if key.startswith(prefix)),
         _ARGUMENT_GROUP,
@@ -123,7 +125,7 @@ class ValueMasker:
 
     def mask_setting(self, key: str, value: str) -> str:
         if (key, value) not in self._settings:
-            if key in COMMAND_LINE_KEYS and value[:1] + value[-1:] == "[]":
+            if unscoped_key(key) in COMMAND_LINE_KEYS and value[:1] + value[-1:] == "[]":
                 words = [word.strip(" '") for word in value[1:-1].split(",")]
                 masked = self._disclosure.mask_arguments(words)
                 text = value if masked == words else f"[{','.join(masked)}]"
@@ -270,7 +272,7 @@ def masker_for(run: RunFolder | None, summary: Summary | None = None) -> ValueMa
         project = Path(run.manifest.spec).parent
 
         def paths(wanted: str) -> list[Path]:
-            named = dict.fromkeys(value for key, value in written if key == wanted)
+            named = dict.fromkeys(value for key, value in written if unscoped_key(key) == wanted)
             return [Path(os.path.normpath(project / os.path.expanduser(path))) for path in named]
 
         mask = ValueMasker(

@@ -30,6 +30,7 @@ from matrix.share.privacy import Scrubber
 from matrix.share.recorded_outputs import agreements_with_baseline, summarize_stored
 from matrix.share.source_kinds import SourceFileClassifier
 from matrix.share.spec_paths import map_paths, read_resolved_spec
+from matrix.spec.deployments.kubernetes import is_manifest
 from matrix.spec.document import as_yaml
 from matrix.spec.file_names import safe_file_name
 from matrix.spec.project import is_dockerfile
@@ -99,7 +100,11 @@ def _shareable_files(folder: Path, kind: FileKind) -> list[str]:
     """
     if kind != "sources":
         return files_under(folder)
-    return [name for name in project_files(folder) if not _DEPLOYMENT_FILE.search(name)]
+    return [
+        name
+        for name in project_files(folder)
+        if not (_DEPLOYMENT_FILE.search(name) or is_manifest(folder / name))
+    ]
 
 
 def _attachments(run: RunFolder, kinds: set[FileKind]) -> dict[Attachment, Path]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from matrix import secrets
 from matrix.secrets import ARGUMENT_VARIABLE
+from matrix.spec.container_settings import unscoped_key
 from matrix.spec.curl import CURL_LINE_KEYS
 from matrix.spec.disclosure import COMMAND_LINE_KEYS, VARIABLE_PREFIXES
 from matrix.spec.flat_settings import FlatSettings
@@ -24,16 +25,17 @@ def _note(description: str, variable: str) -> str:
 def export_notes(flat_settings: FlatSettings) -> Iterator[str]:
     """Yields a note for each hidden value in the settings, naming the variable that supplies it."""
     for key, value in flat_settings.items():
+        own_key = unscoped_key(key)
         labels = dict.fromkeys(
             match[0] for match in secrets.HIDDEN_LABEL_PATTERN.finditer(str(value))
         )
-        for label in labels if key in (*COMMAND_LINE_KEYS, *CURL_LINE_KEYS) else ():
+        for label in labels if own_key in (*COMMAND_LINE_KEYS, *CURL_LINE_KEYS) else ():
             yield _note(
                 f"The argument {label} of {key}", secrets.variable_for(ARGUMENT_VARIABLE, label)
             )
         for prefix in VARIABLE_PREFIXES:
-            if labels and key.startswith(prefix):
-                yield _note(key, secrets.variable_for(key.removeprefix(prefix), value))
+            if labels and own_key.startswith(prefix):
+                yield _note(key, secrets.variable_for(own_key.removeprefix(prefix), value))
 
 
 def dockerfile_notes(text: str) -> Iterator[str]:
@@ -57,7 +59,7 @@ def restore_hidden_arguments(flat_settings: FlatSettings) -> FlatSettings:
         )
 
     return {
-        k: restore(v, is_line=True) if k in COMMAND_LINE_KEYS else v
+        k: restore(v, is_line=True) if unscoped_key(k) in COMMAND_LINE_KEYS else v
         for k, v in flat_settings.items()
     }
 

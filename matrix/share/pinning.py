@@ -8,6 +8,7 @@ from matrix.engines import ENGINES, PYTHON_ENGINES, engine_of_distribution
 from matrix.requirements import CONDA_PREFIX, conda_build
 from matrix.results.manifest import EnvironmentFingerprint
 from matrix.share.hidden_values import export_notes
+from matrix.spec.container_settings import unscoped_key
 from matrix.spec.disclosure import VARIABLE_PREFIXES
 from matrix.spec.flat_settings import FlatSettings, top_level_setting
 from matrix.spec.launchers import VENV_LAUNCHER, launcher_named
@@ -94,7 +95,7 @@ def _portable_settings(flat_settings: FlatSettings, notes: list[str]) -> FlatSet
     notes += export_notes(flat_settings)
     launcher = launcher_named(flat_settings.get("launcher"))
     for key, value in flat_settings.items():
-        if secrets.HIDDEN_LABEL_PATTERN.fullmatch(str(value)) and not key.startswith(
+        if secrets.HIDDEN_LABEL_PATTERN.fullmatch(str(value)) and not unscoped_key(key).startswith(
             VARIABLE_PREFIXES
         ):
             notes.append(f"{key} was a credential, and is not set.")

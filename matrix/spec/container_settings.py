@@ -1,14 +1,17 @@
 """Defines and validates the values of container settings such as `mounts` and `entrypoint`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
 from matrix.spec.values import matching_pattern, one_of, resolve_path, spec_folder
 
-TMPFS, VOLUME = "tmpfs", "volume:"
+TMPFS, VOLUME, EMPTY = "tmpfs", "volume:", "empty:"
+DEPENDS_ON = "depends_on"
+# The states of a service in `depends_on` that the work can wait for.
+STARTED, HEALTHY, COMPLETED = "started", "healthy", "completed"
 # The value of `entrypoint` that keeps the image's whole entrypoint in front of matrix's command.
 # `true` keeps only the leading words that are certain to run the command that follows them.
 WRAPPER = "wrapper"
@@ -30,6 +33,25 @@ def is_privileged(source: str) -> bool:
     )
 
 
+def split_dependency_key(key: str) -> tuple[str | None, str]:
+    """Splits `depends_on.NAME.KEY` into NAME and KEY. Any other key is returned with None."""
+    if not key.startswith(f"{DEPENDS_ON}."):
+        return None, key
+    name, _, own_key = key.removeprefix(f"{DEPENDS_ON}.").partition(".")
+    return name, own_key
+
+
+def unscoped_key(key: str) -> str:
+    """Returns a key without `depends_on.NAME.`, so that a service's setting is treated as usual."""
+    return split_dependency_key(key)[1]
+
+
+def healthcheck_words(test: Sequence[str]) -> list[str] | None:
+    """Returns the command in Docker's form of a health check, or None if the form is empty."""
+    kind, *words = test or [""]
+    return {"NONE": [], "CMD": words, "CMD-SHELL": ["/bin/sh", "-c", *words]}.get(kind)
+
+
 def visible_devices(value: str) -> list[str]:
     """Returns the GPUs that NVIDIA's container toolkit selects for NVIDIA_VISIBLE_DEVICES."""
     names = [name.strip() for name in value.split(",") if name.strip()]
@@ -47,8 +69,10 @@ def gpus_of_image(entries: Iterable[str]) -> list[str]:
 
 def _parse_mount_source(value: str, info: ValidationInfo) -> str:
     volume = rf"{VOLUME}(\w[\w.-]*(/(?!\.\.?(/|$))[^/]+)*)?"
-    if value.lower() == TMPFS or re.fullmatch(volume, value):
-        return TMPFS if value.lower() == TMPFS else value
+    if value.lower() in (TMPFS, EMPTY):
+        return value.lower()
+    if re.fullmatch(volume, value):
+        return value
     path = resolve_path(value, spec_folder(info)).resolve()
     if is_privileged(path.as_posix()):
         raise ValueError(f"{path} would give the container control of its host. Remove this mount.")

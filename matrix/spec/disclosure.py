@@ -12,17 +12,19 @@ from typing import Any
 
 from matrix import secrets
 from matrix.engines import ENGINES
+from matrix.spec.container_settings import unscoped_key
 from matrix.spec.curl import CURL_LINE_KEYS
 from matrix.spec.curl.private_values import shared_curl_line
 from matrix.spec.values import PYTHON
 
-VARIABLE_PREFIXES = ("env.", "dockerfile.args.")
+VARIABLE_PREFIXES = ("env.", "dockerfile.args.", "files.")
 COMMAND_LINE_KEYS = (
     "command",
     "command.build",
     "program",
     "server",
     "entrypoint",
+    "healthcheck",
     "interpreter",
     "browser.arguments",
 )
@@ -171,6 +173,7 @@ class DisclosurePolicy:
 
     def mask_setting(self, key: str, value: Any) -> Any:
         """Masks the value of a setting, or of a fact that was recorded about an environment."""
+        key = unscoped_key(key)
         for prefix in VARIABLE_PREFIXES:
             if key.startswith(prefix) and value is not None:
                 masked = self.mask_variable(key.removeprefix(prefix), str(value))

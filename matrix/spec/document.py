@@ -5,6 +5,7 @@ Every scalar stays a string and records its file and line, so that an error can 
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,21 @@ _MAX_STORED_BYTES = 20_000_000
 _LONG_LIST_CHARACTERS = 1000
 MAX_VALUES = 100_000
 MAX_DEPTH = 20
-_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels."
+_TOO_DEEP = "nested deeper than the limit of {} levels."
 _NULLS = {"", "~", "null"}
+
+
+@dataclass(frozen=True)
+class YamlRules:
+    """What one kind of YAML file may contain. The defaults are those of a spec."""
+
+    max_values: int = MAX_VALUES
+    max_depth: int = MAX_DEPTH
+    allows_repeated_keys: bool = False
+
+
+class YamlSyntaxError(MatrixError):
+    """A file is not valid YAML, as opposed to being too large or too deeply nested."""
 
 
 class LocatedString(str):
@@ -59,7 +73,7 @@ def as_document(value: Any, where: str, depth: int = 0) -> Any:
     `where` is the location that errors show for these values.
     """
     if depth > MAX_DEPTH:
-        raise MatrixError(f"{where}: {_TOO_DEEP}")
+        raise MatrixError(f"{where}: {_TOO_DEEP.format(MAX_DEPTH)}")
     if isinstance(value, Mapping):
         return {
             located_string(str(key), where): as_document(child, where, depth + 1)
@@ -134,19 +148,26 @@ def as_yaml(document: Any) -> str:
 
 
 def parse_document(data: bytes, path: Path | str) -> Any:
-    """Parses YAML. `path` is only the name that errors show."""
+    """Parses YAML that has one document. `path` is only the name that errors show."""
+    return next(iter(parse_documents(data, path, YamlRules(), is_single=True)), None)
+
+
+def parse_documents(
+    data: bytes, path: Path | str, rules: YamlRules, is_single: bool = False
+) -> list[Any]:
+    """Parses YAML, and returns the documents that are not empty."""
     try:
-        return _DocumentBuilder(data, path).document()
+        return _DocumentBuilder(data, path, rules).documents(is_single)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         location = f"{path}:{mark.line + 1 if mark else 1}"
         # The parser reads ahead, so it may reach its own depth limit before MAX_DEPTH is checked.
         if "nesting depth" in str(error.problem):
-            raise MatrixError(f"{location}: {_TOO_DEEP}") from error
+            raise MatrixError(f"{location}: {_TOO_DEEP.format(rules.max_depth)}") from error
         start = error.context_mark
         context = f" (in what begins on line {start.line + 1})" if start else ""
         hint = _syntax_hint(data, mark.line if mark else 0)
-        raise MatrixError(
+        raise YamlSyntaxError(
             f"{location}: not valid YAML: {error.problem}{context}. {hint}"
         ) from error
     except yaml.YAMLError as error:
@@ -156,8 +177,9 @@ def parse_document(data: bytes, path: Path | str) -> Any:
 class _DocumentBuilder:
     """Builds a document from parser events, so that limits are checked before aliases expand."""
 
-    def __init__(self, data: bytes, path: Path | str) -> None:
+    def __init__(self, data: bytes, path: Path | str, rules: YamlRules) -> None:
         self._path = path
+        self._rules = rules
         loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
         self._events: Iterator[Any] = yaml.parse(data, Loader=loader)
         # For each anchor: its value, the number of values inside it, and its nesting depth.
@@ -165,15 +187,15 @@ class _DocumentBuilder:
         self._value_count = 0
         self._max_depth = 0
 
-    def document(self) -> Any:
-        document = None
+    def documents(self, is_single: bool) -> list[Any]:
+        documents: list[Any] = []
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 value = self._read_value(next(self._events), 0)
-                if document is not None and value is not None:
+                if is_single and documents and value is not None:
                     raise self._error(event, "a second YAML document. Remove the '---' line.")
-                document = document if value is None else value
-        return document
+                documents += [] if value is None else [value]
+        return documents
 
     def _location(self, event: Any) -> str:
         return f"{self._path}:{event.start_mark.line + 1}"
@@ -184,10 +206,10 @@ class _DocumentBuilder:
     def _count_and_check_limits(self, event: Any, values: int, depth: int) -> None:
         self._value_count += values
         self._max_depth = max(self._max_depth, depth)
-        if self._value_count > MAX_VALUES:
-            raise self._error(event, f"more than the limit of {MAX_VALUES:,} values, with aliases.")
-        if depth > MAX_DEPTH:
-            raise self._error(event, _TOO_DEEP)
+        if self._value_count > (limit := self._rules.max_values):
+            raise self._error(event, f"more than the limit of {limit:,} values, with aliases.")
+        if depth > self._rules.max_depth:
+            raise self._error(event, _TOO_DEEP.format(self._rules.max_depth))
 
     def _read_value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
@@ -224,14 +246,17 @@ class _DocumentBuilder:
         for event in self._children():
             key, value = self._read_value(event, depth), self._read_value(next(self._events), depth)
             if not isinstance(key, str):
-                raise self._error(event, "a key must be a word. Quote a value that holds braces.")
+                problem = "a key must be a word. Quote a value that holds braces."
+                raise YamlSyntaxError(f"{self._location(event)}: {problem}")
             if key == "<<":
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):
                         raise self._error(event, "'<<' takes a mapping, such as *defaults.")
                     inherited = source | inherited
-            elif key in explicit:
+            elif key in explicit and not self._rules.allows_repeated_keys:
                 raise self._error(event, f"'{key}' is given twice. Keep one.")
             else:
+                # Remove an earlier key first, so that the dict keeps the new key's line number.
+                explicit.pop(key, None)
                 explicit[key] = value
         return inherited | explicit

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from matrix.errors import MatrixError, UnwritablePathError
+from matrix.spec.container_settings import DEPENDS_ON
+from matrix.spec.dependencies import Dependency, parse_dependencies
 from matrix.spec.document import error_at
 from matrix.spec.engine_checks import find_unsupported_setting, implied_engine
 from matrix.spec.flat_settings import FlatSettings, apply_changes, to_settings, top_level_setting
@@ -37,6 +39,8 @@ class Environment:
     ignored: tuple[str, ...] = ()
     # With `git`, the paths in `settings` lead to these files instead of the work tree.
     commit: CommitFiles | None = None
+    # The services of `depends_on`, in the order in which they start.
+    dependencies: tuple[Dependency, ...] = ()
 
     @property
     def launcher(self) -> Launcher:
@@ -80,8 +84,13 @@ def make_environment(
             read_requests(settings.server, folder)
         except MatrixError as error:
             raise error_at_key(flat_settings, "server.requests", str(error)) from error
+    if settings.depends_on and not settings.user_work:
+        # A bare model uses no services.
+        without_services = apply_changes(flat_settings, [(DEPENDS_ON, None)])
+        return make_environment(name, without_services, folder, (*ignored, DEPENDS_ON))
     settings = _with_host_paths(settings, flat_settings, folder)
-    return Environment(name, flat_settings, settings, folder, ignored, commit)
+    dependencies = parse_dependencies(effective, folder)
+    return Environment(name, flat_settings, settings, folder, ignored, commit, dependencies)
 
 
 def error_at_key(flat_settings: FlatSettings, flat_key: str, message: str) -> MatrixError:

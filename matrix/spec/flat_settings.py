@@ -4,6 +4,7 @@ Flat settings have dotted keys, such as `opencv.flags.WITH_IPP`, and are the for
 are merged and varied.
 """
 
+import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -16,6 +17,7 @@ from matrix import secrets
 from matrix.engines import ENGINES
 from matrix.errors import MatrixError, suggest_or_list_choices
 from matrix.spec.cmake import parse_cmake_flags
+from matrix.spec.container_settings import unscoped_key
 from matrix.spec.curl import CURL_LINE_KEYS
 from matrix.spec.curl.private_values import stored_curl_line
 from matrix.spec.deployments import DEPLOYMENTS, read_deployment, setting_for_docker_term
@@ -37,6 +39,7 @@ _COMMAND_LINES = (
     "program",
     "server",
     "entrypoint",
+    "healthcheck",
     "browser.arguments",
 )
 Parsed = TypeVar("Parsed", bound=BaseModel)
@@ -227,6 +230,9 @@ def without_verification_keys(flat_settings: FlatSettings) -> FlatSettings:
 
 def holds_secret(key: str, value: object) -> bool:
     """Returns whether a key, such as `env.HF_TOKEN`, has a credential as its value."""
+    key = unscoped_key(key)
+    if secrets.is_declared_secret(key, value):
+        return True
     is_entry = (
         isinstance(value, str) and "." in key and SETTINGS.has_trait(key, SettingTrait.SECRET)
     )
@@ -236,8 +242,11 @@ def holds_secret(key: str, value: object) -> bool:
 
 def remember_secrets(key: str, value: Any) -> None:
     """Registers the credentials in a setting's value, so that all later output hides them."""
+    key = unscoped_key(key)
     if holds_secret(key, value):
         secrets.register_secret(str(value))
+    elif top_level_setting(key) == "files" and isinstance(value, str):
+        secrets.register_file_secrets(value)
     elif key in _COMMAND_LINES and isinstance(value, list):
         secrets.register_argument_secrets([str(word) for word in value])
     elif key in _COMMAND_LINES and isinstance(value, str):
@@ -265,6 +274,9 @@ def display_value(key: str, value: Any) -> str:
         return secrets.HIDDEN
     # Redact first, because a credential is no longer recognised after JSON has escaped it.
     redacted = redact_tree(value)
+    if isinstance(redacted, str) and "\n" in redacted and key.startswith("files."):
+        # A file's content is too long to show, so a digest tells two contents apart.
+        return f"text with SHA-256 {hashlib.sha256(redacted.encode()).hexdigest()[:8]}"
     if isinstance(redacted, str):
         return str(redacted)
     return json.dumps(redacted, separators=(",", ":")).replace('"', "")

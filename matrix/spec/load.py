@@ -11,6 +11,7 @@ from typing import Any
 from matrix.engines import model_format_of
 from matrix.engines.formats import split_model_reference
 from matrix.errors import MatrixError, suggest_or_list_choices
+from matrix.spec.deployments.kubernetes import is_manifest
 from matrix.spec.document import as_document, error_at, located_string, read_document
 from matrix.spec.environment import Environment, error_at_key
 from matrix.spec.expand import (
@@ -96,6 +97,10 @@ def load_spec(path: Path, default_launcher: Callable[..., str]) -> Spec:
         raise MatrixError(
             f"{path} is a model, not a spec. `matrix init {path}` writes a spec for the model, "
             f"and `matrix run {path} threads=1,2` needs no spec."
+        )
+    if is_manifest(path):
+        raise MatrixError(
+            f"{path} is a Kubernetes manifest. `matrix init {path}` writes a spec for it."
         )
     document = read_document(path)
     if isinstance(document, dict) and "services" in document:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from matrix.engines.formats import split_model_reference
+from matrix.spec.container_settings import unscoped_key
 from matrix.spec.curl import CURL_LINE_KEYS
 from matrix.spec.curl.line import map_files
 from matrix.spec.inputs import FILL_MODES
@@ -44,5 +45,6 @@ def map_setting_paths(key: str, value: Any, change: PathMapper) -> Any:
         return [map_setting_paths(key, line, change) for line in value]
     if key in CURL_LINE_KEYS:
         return map_files(str(value), lambda path: change("inputs", path))
+    key = unscoped_key(key)
     kind = SETTINGS.info(key).files
     return _map_value(key, kind, value, change) if kind else value

@@ -432,8 +432,25 @@ class Settings(StrictModel):
         SettingInfo(
             "What to mount at each folder in the container: a path on the Docker daemon's "
             "machine or `volume:NAME[/FOLDER]` (neither is ever changed), `volume:` for a new "
-            "volume with a copy of the files that the image has in that folder, or `tmpfs`.",
+            "volume with a copy of the files that the image has in that folder, "
+            "`empty:` for an empty folder on disk, or `tmpfs`.",
             SettingTrait.LIMIT | SettingTrait.PROGRAM_MAY_NEED,
+        ),
+    ] = {}
+    files: Annotated[
+        dict[ContainerPath, str],
+        SettingInfo(
+            "Text files to create in the container, as a mapping from each path to its content.",
+            SettingTrait.LIMIT | SettingTrait.PROGRAM_MAY_NEED,
+        ),
+    ] = {}
+    # `parse_dependencies` checks the entries, most of which are settings themselves.
+    depends_on: Annotated[
+        dict[str, Any],
+        SettingInfo(
+            "Services, by name, of which fresh copies start in the container's network. Only a "
+            "program, a command or a server gets them.",
+            SettingTrait.NEEDS_CONTAINER | SettingTrait.PROGRAM_MAY_NEED,
         ),
     ] = {}
     entrypoint: Annotated[
@@ -701,6 +718,11 @@ class Settings(StrictModel):
     def variables(self) -> dict[str, str]:
         """The variables of `env` as a worker gets them, with hidden values restored."""
         return restore_hidden_value(self.env)
+
+    @property
+    def file_contents(self) -> dict[str, str]:
+        """The files of `files` as a container gets them, with hidden contents restored."""
+        return restore_hidden_value(self.files)
 
     @property
     def runtime(self) -> Engine:

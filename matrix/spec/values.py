@@ -37,7 +37,7 @@ def _quantity_parser(units: dict[str, float], example: str) -> Callable[[Any], f
     return parse
 
 
-_parse_size = _quantity_parser(
+parse_size = _quantity_parser(
     {unit + suffix: size for unit, size in _SIZES.items() for suffix in ("", "b", "i", "ib")},
     "512m",
 )
@@ -45,7 +45,7 @@ parse_duration = _quantity_parser(_DURATIONS, "90s")
 parse_percent = _quantity_parser({"%": 0.01}, "3%")
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Percent = Annotated[float, BeforeValidator(parse_percent)]
-Size = Annotated[int, BeforeValidator(lambda value: int(_parse_size(value)))]
+Size = Annotated[int, BeforeValidator(lambda value: int(parse_size(value)))]
 Rate = Annotated[float, BeforeValidator(_quantity_parser({"fps": 1, "hz": 1}, "30fps"))]
 
 

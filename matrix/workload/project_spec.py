@@ -20,6 +20,7 @@ from matrix.errors import MatrixError
 from matrix.spec.deployments import read_deployment
 from matrix.spec.deployments.compose import split_service
 from matrix.spec.deployments.compose_files import find_compose_project
+from matrix.spec.deployments.kubernetes import is_manifest, split_manifest_reference
 from matrix.spec.deployments.run_command import has_docker_run
 from matrix.spec.document import as_document
 from matrix.spec.launchers import DOCKER_LAUNCHER, HOST_LAUNCHER, VENV_LAUNCHER
@@ -44,6 +45,12 @@ NOTE_PREFIX = "# Note: "
 _USUAL_SCRIPTS = ("app.py", "main.py")
 
 
+def _manifest_in(reference: str) -> Path | None:
+    """Returns the Kubernetes manifest that FILE[:NAME] names, if it names one."""
+    file = Path(os.path.expanduser(split_manifest_reference(reference)[0]))
+    return file.absolute() if is_manifest(file) else None
+
+
 def is_project_file(reference: str) -> bool:
     """Returns whether the argument of `matrix init` is a script, a deployment or a file of
     packages.
@@ -51,7 +58,12 @@ def is_project_file(reference: str) -> bool:
     path = reference if os.path.exists(reference) else split_service(reference)[0]
     is_deployed = has_docker_run(reference) or is_dockerfile(Path(path)) or os.path.isdir(path)
     is_script = reference.lower().endswith(".py")
-    return is_script or is_deployed or has_package_file_name(split_extras(path)[0])
+    return (
+        is_script
+        or _manifest_in(reference) is not None
+        or is_deployed
+        or has_package_file_name(split_extras(path)[0])
+    )
 
 
 def reject_unknown_text_file(reference: str) -> None:
@@ -63,8 +75,8 @@ def reject_unknown_text_file(reference: str) -> None:
         if (head := file.read(512)) and not re.search(rb"[\0-\x08]", head):
             raise MatrixError(
                 f"{reference} is text of a kind that `init` does not read. Name a model, a Python "
-                "script, a Dockerfile, a compose file, a quoted `docker run` line, or one of "
-                f"{KNOWN_FORMAT_NAMES}."
+                "script, a Dockerfile, a compose file, a Kubernetes manifest, a quoted "
+                f"`docker run` line, or one of {KNOWN_FORMAT_NAMES}."
             )
 
 
@@ -137,6 +149,15 @@ class _SpecDrafter:
             "here": self._local_environment(),
             deployment.name.replace("here", "deployed"): deployed,
         }, work
+
+    def from_manifest(self, reference: str) -> SpecDraft:
+        deployment = read_deployment("kubernetes", reference, Path.cwd())
+        file, name = split_manifest_reference(reference)
+        deployed = {"kubernetes": self._relative_path(file) + (f":{name}" if name else "")}
+        return {
+            "here": self._local_environment(),
+            deployment.name.replace("here", "deployed"): deployed,
+        }, self._program_in_command(list(deployment.command))
 
     def from_dockerfile(self, file: Path) -> SpecDraft:
         deployed = {"launcher": DOCKER_LAUNCHER, "dockerfile": self._relative_path(file)}
@@ -220,6 +241,8 @@ def _flow_yaml(value: Any) -> str:
 
 
 def _existing_source(reference: str) -> Path:
+    if manifest := _manifest_in(reference):
+        return manifest
     try:
         return Path(existing_path(split_service(split_extras(reference)[0])[0], Path.cwd()))
     except ValueError as error:
@@ -233,6 +256,8 @@ def _draft_spec(
 ) -> SpecDraft:
     if not file:
         return drafter.from_docker_run(reference)
+    if is_manifest(file):
+        return drafter.from_manifest(reference)
     if file.is_dir() and not split_service(reference)[1]:
         if not (draft := drafter.from_folder(model)):
             raise MatrixError(
@@ -256,7 +281,8 @@ def render_project_spec(reference: str, model: str | None, program: list[str], f
     file = None if has_docker_run(reference) else _existing_source(reference)
     is_script = file and file.suffix.lower() == ".py"
     project = Path.cwd() if is_script or not file else file if file.is_dir() else file.parent
-    drafter = _SpecDrafter(project, folder)
+    # A manifest is often in a folder of its own, below the project.
+    drafter = _SpecDrafter(Path.cwd() if _manifest_in(reference) else project, folder)
     if is_script:
         environments, work, program = (
             drafter.script_environments(),

@@ -8,7 +8,7 @@ import pytest
 from matrix.engines import ENGINES
 from matrix.launch.connection import LaunchTarget
 from matrix.launch.job import model_facts, process_env
-from matrix.launch.launchers import docker, supervisor_starter_of
+from matrix.launch.launchers import containers, supervisor_starter_of
 from matrix.launch.launchers.gpu_passthrough import gpu_request_options, wanted_gpus
 from matrix.launch.launchers.mounts import UserMounts
 from matrix.machine.lookup import machine_of
@@ -87,6 +87,8 @@ CHANGES = {
     "user": "1000",
     "workdir": "/app",
     "mounts": "{/data: a}",
+    "files": "{/etc/a.conf: text}",
+    "depends_on": ("{db: {image: redis}}", PROGRAM),
     "entrypoint": "false",
     "run_options": "{memory.enable_memory_arena_shrinkage: 'cpu:0'}",
     "custom_ops": "steps.py",
@@ -172,6 +174,7 @@ def nothing_is_fetched_or_built(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("MATRIX_CACHE", str(tmp_path_factory.getbasetemp() / "settings"))
     monkeypatch.setattr(plan, "machine_gpus", lambda _: ())
     monkeypatch.setattr(docker_builds, "build_image", lambda _, context, __: context.tag)
+    monkeypatch.setattr(docker_builds, "pull_if_missing", lambda *_: None)
     daemon = SimpleNamespace(api=SimpleNamespace(inspect_image=lambda _: IMAGE))
     monkeypatch.setattr(
         docker_builds, "with_image_defaults", lambda _, *more: with_image_defaults(daemon, *more)
@@ -208,8 +211,9 @@ def effects(planned):
                 process_env(target, paths, {}),
             ),
             *(
-                docker.resource_limits(settings),
-                docker.process_options(settings),
+                containers.resource_limits(settings),
+                containers.process_options(settings),
+                settings.file_contents,
                 [(own := UserMounts(None, settings)).mounts, own.in_memory],
                 wanted_gpus(settings),
                 gpu_request_options(settings),

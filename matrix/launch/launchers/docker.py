@@ -2,11 +2,9 @@
 
 import contextlib
 import functools
-import json
 import re
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import docker
@@ -15,6 +13,13 @@ from matrix.errors import EnvironmentFailure, NoGpuError
 from matrix.launch.archive import runner_archive
 from matrix.launch.connection import LaunchTarget, SupervisorConnection
 from matrix.launch.launchers import volumes
+from matrix.launch.launchers.containers import (
+    TMPFS_OPTIONS,
+    host_options,
+    process_options,
+    remove_container,
+)
+from matrix.launch.launchers.dependencies import RunningDependencies, name_options
 from matrix.launch.launchers.gpu_passthrough import (
     GpuPassthrough,
     gpu_passthrough_error,
@@ -36,7 +41,6 @@ from matrix.provision.plan import ResolvedEnvironment
 from matrix.spec.settings import Settings
 
 _SCRATCH = "/matrix-scratch"
-_INTEL_NODES = {"GPU": "/dev/dri", "NPU": "/dev/accel"}
 _ALSO_NATIVE = {"amd64": "386", "arm64": "arm"}
 _PORTABLE_PYTHON = (
     *(
@@ -48,70 +52,24 @@ _PORTABLE_PYTHON = (
 )
 
 
-def _seccomp(profile: str) -> str:
-    if profile == "unconfined":
-        return profile
-    try:
-        return json.dumps(json.loads(Path(profile).read_bytes()))
-    except (OSError, ValueError) as error:
-        raise EnvironmentFailure(f"seccomp: {profile} is not a JSON profile: {error}.") from error
-
-
-def device_nodes(settings: Settings) -> list[str]:
-    """Returns the device files to pass in: `devices`, or else those of an Intel device."""
-    implied = [_INTEL_NODES[device] for device in sorted(settings.intel_devices)]
-    return list(settings.devices) or implied
-
-
-def resource_limits(settings: Settings) -> dict[str, Any]:
-    """Returns the arguments of Docker's host configuration that follow from the settings."""
-    seccomp = [f"seccomp={_seccomp(settings.seccomp)}"] if settings.seccomp else []
-    return {
-        # An image's own entrypoint may need the default capabilities to change user.
-        "cap_drop": None if settings.uses_user_image else ["ALL"],
-        "security_opt": seccomp,
-        "devices": [f"{node}:{node}:rw" for node in device_nodes(settings)],
-        "nano_cpus": round(settings.cpus * 1e9) if settings.cpus else None,
-        "cpuset_cpus": settings.cpuset,
-        "mem_limit": settings.memory,
-        "memswap_limit": settings.memory,
-        "shm_size": settings.shm,
-        "ulimits": [
-            docker.types.Ulimit(
-                name=name, soft=int(limit.split(":")[0]), hard=int(limit.split(":")[-1])
-            )
-            for name, limit in settings.ulimits.items()
-        ]
-        or None,
-    }
-
-
-def process_options(settings: Settings) -> dict[str, str | None]:
-    """Returns the container's user and working folder. None keeps the image's value."""
-    return {"user": settings.user, "working_dir": settings.workdir}
-
-
 def _host_config(
     daemon: DockerDaemon,
     settings: Settings,
     files: list[Any],
     user_mounts: UserMounts,
     gpus: GpuPassthrough,
+    extra_hosts: list[str],
 ) -> Any:
-    limits = resource_limits(settings)
-    # The snap's AppArmor profile lets no container start that has this option.
-    if not daemon.is_snap:
-        limits["security_opt"].insert(0, "no-new-privileges")
+    options = host_options(daemon, settings, user_mounts, gpus)
+    options["mounts"] += files
+    options["tmpfs"][_SCRATCH] = TMPFS_OPTIONS
     has_network = settings.user_work and settings.user_work.allow_network
     return daemon.api.create_host_config(
         auto_remove=True,
         network_mode=None if has_network else "none",
-        mounts=[*files, *user_mounts.mounts],
-        tmpfs=dict.fromkeys([_SCRATCH, *user_mounts.in_memory], "rw,exec,mode=1777"),
         log_config=docker.types.LogConfig(type="none"),
-        device_requests=gpus.requests,
-        runtime=gpus.runtime,
-        **limits,
+        extra_hosts=extra_hosts or None,
+        **options,
     )
 
 
@@ -131,22 +89,12 @@ def emulated_platform(daemon: DockerDaemon, image: str) -> str | None:
     )
 
 
-def _remove(daemon: DockerDaemon, container: str) -> None:
-    with contextlib.suppress(EnvironmentFailure), daemon_errors("remove a container"):
-        try:
-            daemon.api.remove_container(container, force=True, v=True)
-        except docker.errors.APIError as error:
-            # Status 409 means that the container is already being removed.
-            if error.status_code == 409:
-                daemon.api.wait(container, timeout=30, condition="removed")
-
-
 @functools.cache
 def _remove_leftovers(daemon: DockerDaemon) -> None:
     """Removes a killed run's containers and volumes. Safe only while the timing lock is held."""
     with daemon_errors("list containers"):
         for container in daemon.api.containers(all=True, filters=same_lock_filter()):
-            _remove(daemon, container["Id"])
+            remove_container(daemon, container["Id"])
         for volume in daemon.api.volumes(same_lock_filter())["Volumes"] or []:
             with contextlib.suppress(docker.errors.APIError):
                 daemon.api.remove_volume(volume["Name"])
@@ -170,13 +118,17 @@ class ContainerConnection:
         self._id = self._generator_id = ""
         self._generator_streams: ContainerStreams | None = None
         self._mounts: UserMounts | None = None
+        self._dependencies = RunningDependencies(self._daemon, self._send_heartbeat)
         try:
             with daemon_errors("create the container"):
                 self._emulated_platform = emulated_platform(
                     self._daemon, str(target.build_result.image)
                 )
                 warnings = self._create_with_mounts(target, overlays=True)
+                assert self._mounts
+                shared = self._mounts.private_volumes(self._id)
             self._start(warnings)
+            self._start_dependencies(target, shared)
             if self._settings.server:
                 self._start_load_generator(str(target.build_result.portable_python_image))
         except BaseException:
@@ -214,6 +166,7 @@ class ContainerConnection:
         gpus = gpu_passthrough_for(self._settings, built.image)
         variables = self._settings.variables if self._settings.uses_user_image else {}
         emulated = {"MATRIX_EMULATED": self._emulated_platform} if self._emulated_platform else {}
+        hostname, hosts = name_options(target.environment.dependencies)
         return self._daemon.api.create_container(
             built.image,
             command,
@@ -224,7 +177,10 @@ class ContainerConnection:
             stdin_open=True,
             healthcheck={"test": ["NONE"]},
             labels=run_labels(self._daemon),
-            host_config=_host_config(self._daemon, self._settings, mounts, user_mounts, gpus),
+            host_config=_host_config(
+                self._daemon, self._settings, mounts, user_mounts, gpus, hosts
+            ),
+            hostname=hostname,
             use_config_proxy=False,
             **process_options(self._settings),
         )
@@ -251,6 +207,21 @@ class ContainerConnection:
                 raise
             missing = "the image has no such Python. Name the image's Python with `interpreter`"
             raise EnvironmentFailure(f"{missing}, or time a `command`.", str(failure)) from failure
+
+    def _send_heartbeat(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            self.write(encode_request({"op": "ping"}))
+
+    def _start_dependencies(self, target: LaunchTarget, shared: dict[str, str]) -> None:
+        images = dict(target.build_result.dependency_images)
+        try:
+            self._dependencies.start(target.environment.dependencies, images, self._id, shared)
+        except EnvironmentFailure:
+            # No service can join a container that has stopped. `ending` explains why it stopped.
+            with daemon_errors("list containers"):
+                is_running = self._daemon.api.containers(filters={"id": self._id})
+            if is_running:
+                raise
 
     def _start_load_generator(self, python_image: str) -> None:
         command = [*_PORTABLE_PYTHON, self.path_of(runner_archive()), "load", "container"]
@@ -318,11 +289,12 @@ class ContainerConnection:
         return f"the container {ending}."
 
     def close(self) -> None:
+        self._dependencies.close()
         if self._generator_streams:
             # The generator exits when its input closes, while the server's container is removed.
             self._generator_streams.close()
         for container in filter(None, (self._id, self._generator_id)):
-            _remove(self._daemon, container)
+            remove_container(self._daemon, container)
         if self._mounts:
             self._mounts.discard()
         if self._streams:

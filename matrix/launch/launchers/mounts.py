@@ -1,11 +1,13 @@
 """Sets up the user's mounts, so that a program can write to them without changing the originals."""
 
 import contextlib
+import io
 import os
 import posixpath
 import tarfile
 import tempfile
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from docker.utils import version_lt
 
 from matrix.errors import EnvironmentFailure
 from matrix.machine.daemon import DockerDaemon, run_labels
-from matrix.spec.container_settings import TMPFS, VOLUME
+from matrix.spec.container_settings import EMPTY, TMPFS, VOLUME
 from matrix.spec.settings import Settings
 
 _MAX_COPIED_BYTES, _MAX_COPIED_FILES = 2**28, 20_000
@@ -37,7 +39,21 @@ class UserMounts:
     daemon mounts, a copy, or a read-only mount of the original.
     """
 
-    def __init__(self, daemon: DockerDaemon, settings: Settings, overlays: bool = True) -> None:
+    def __init__(
+        self,
+        daemon: DockerDaemon,
+        settings: Settings,
+        overlays: bool = True,
+        shared: Mapping[str, str] | None = None,
+    ) -> None:
+        """`shared` is given for a service in `depends_on`, which never gets the user's volumes.
+
+        It holds the `private_volumes` of the containers that were created before the service.
+        """
+        self._is_dependency = shared is not None
+        # The folders at which a new volume is mounted, and those that start empty.
+        self._private: list[str] = []
+        self._empty: list[str] = []
         self._daemon = daemon
         self._settings = settings
         self._overlays = overlays
@@ -49,6 +65,13 @@ class UserMounts:
         for folder, source in settings.mounts.items():
             if source == TMPFS:
                 self.in_memory.append(folder)
+            elif source == EMPTY:
+                self._add_new_volume(folder, no_copy=True)
+                self._empty.append(folder)
+            elif shared and source in shared:
+                self.mounts.append(docker.types.Mount(folder, shared[source]))
+            elif source.startswith(VOLUME) and self._is_dependency:
+                self._add_new_volume(folder)
             elif source.startswith(VOLUME):
                 self._add_volume(folder, source.removeprefix(VOLUME))
             else:
@@ -61,7 +84,29 @@ class UserMounts:
 
     @property
     def _needs_layer(self) -> bool:
-        return bool(self._settings.user_work) and not self._is_writable
+        return self._is_dependency or (bool(self._settings.user_work) and not self._is_writable)
+
+    def _add_new_volume(self, folder: str, **options: Any) -> None:
+        """Mounts an anonymous volume. Cleanup finds it by its labels if it is left behind."""
+        self.mounts.append(
+            docker.types.Mount(folder, "", labels=run_labels(self._daemon), **options)
+        )
+        self._private.append(folder)
+
+    def private_volumes(self, container: str) -> dict[str, str]:
+        """Returns the new volume that stands in for each of the user's volumes and folders.
+
+        A service that mounts the same source gets that volume, and so shares its files.
+        """
+        if not self._private:
+            return {}
+        mounts = self._daemon.api.inspect_container(container)["Mounts"]
+        names = {posixpath.normpath(mount["Destination"]): mount.get("Name") for mount in mounts}
+        volumes = {folder: names[posixpath.normpath(folder)] for folder in self._private}
+        # Docker keeps an anonymous volume that is still in use when its container is removed.
+        self._volumes += volumes.values()
+        sources = {self._settings.mounts[folder]: name for folder, name in volumes.items()}
+        return {source: name for source, name in sources.items() if source not in (VOLUME, EMPTY)}
 
     def _add_volume(self, folder: str, source: str) -> None:
         name, _, subpath = source.partition("/")
@@ -76,7 +121,7 @@ class UserMounts:
         if not volume:
             # Docker would create the missing volume and fill it from the image, as for an anonymous
             # volume.
-            self.mounts.append(docker.types.Mount(folder, ""))
+            self._add_new_volume(folder)
             return
         # Only a plain local volume has its files on disk while no container has mounted the volume.
         is_plain = volume["Driver"] == "local" and not volume.get("Options")
@@ -105,7 +150,8 @@ class UserMounts:
         ):
             self._copied[folder] = Path(source)
             # An empty volume hides the image's files in that folder, as the real mount would.
-            self.mounts += [] if is_file else [docker.types.Mount(folder, "", no_copy=True)]
+            if not is_file:
+                self._add_new_volume(folder, no_copy=True)
             return
         self.mounts.append(
             docker.types.Mount(folder, source, "bind", read_only=not self._is_writable)
@@ -129,24 +175,29 @@ class UserMounts:
         layers = f"lowerdir={lower},upperdir={self._new_folder()},workdir={self._new_folder()}"
         options = {"type": "overlay", "device": "overlay", "o": f"{layers},redirect_dir=on"}
         driver = docker.types.DriverConfig("local", options)
-        self.mounts.append(docker.types.Mount(folder, "", no_copy=True, driver_config=driver))
+        self._add_new_volume(folder, no_copy=True, driver_config=driver)
         self.overlaid.append(folder)
         return True
 
     def fill(self, container: str) -> None:
         """Copies files into the container. Call this after creating and before starting it."""
-        if not (self.overlaid or self._copied):
+        if not (self.overlaid or self._empty or self._copied or self._settings.files):
             return
         with tempfile.TemporaryFile() as file:
             with tarfile.open(fileobj=file, mode="w") as archive:
-                for folder in self.overlaid:
-                    # An overlay's top folder belongs to root, but the image's user must be able to
-                    # write there.
+                for folder in (*self.overlaid, *self._empty):
+                    # A new volume's top folder belongs to root, but the image's user must be able
+                    # to write there.
                     top = tarfile.TarInfo(posixpath.relpath(folder, "/"))
                     top.type, top.mode = tarfile.DIRTYPE, 0o777
                     archive.addfile(top)
                 for folder, source in sorted(self._copied.items()):
                     archive.add(source, posixpath.relpath(folder, "/"))
+                for path, text in self._settings.file_contents.items():
+                    entry, data = tarfile.TarInfo(posixpath.relpath(path, "/")), text.encode()
+                    # The file may be a script, and the container may run as any user.
+                    entry.size, entry.mode = len(data), 0o755
+                    archive.addfile(entry, io.BytesIO(data))
             file.seek(0)
             self._daemon.api.put_archive(container, "/", file)
 

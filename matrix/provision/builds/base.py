@@ -32,6 +32,8 @@ class BuildResult:
     entrypoint: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    # The name and the image of each service in `depends_on`.
+    dependency_images: tuple[tuple[str, str], ...] = ()
     # The rest of the entrypoint, and that rest with the image's command, which may start a server.
     skipped_entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()

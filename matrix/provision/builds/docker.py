@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from matrix.errors import EnvironmentFailure
 from matrix.machine.daemon import daemon_errors
 from matrix.machine.lookup import machine_of
 from matrix.provision.building import registry
@@ -17,6 +18,8 @@ from matrix.provision.building.user_dockerfile import build_user_dockerfile
 from matrix.provision.builds.base import Build, BuildResult, InstallPlanner
 from matrix.provision.builds.image_defaults import with_image_defaults
 from matrix.provision.versions.install_plan import InstallPlan, InstallStep
+from matrix.spec.container_settings import DEPENDS_ON
+from matrix.spec.dependencies import Dependency
 from matrix.spec.image_settings import DockerfileConfig
 from matrix.spec.settings import Settings
 
@@ -105,6 +108,24 @@ class UserDockerfile(ImageBuild):
     def run(self, settings: Settings, log: BuildLog) -> BuildResult:
         image = build_user_dockerfile(machine_of(settings).daemon, self._dockerfile, log)
         return BuildResult(("python3",), image)
+
+
+def dependency_image(dependency: Dependency, log: BuildLog) -> str:
+    """Builds or pulls the image of a service in `depends_on`, and returns the image's name."""
+    settings = dependency.settings
+    build = (
+        UserDockerfile(settings.dockerfile)
+        if settings.dockerfile
+        else UserImage(str(settings.image))
+    )
+    try:
+        return str(build.run(settings, log).image)
+    except EnvironmentFailure as failure:
+        raise EnvironmentFailure(
+            f"the service {dependency.name} has no image: {str(failure).rstrip('.')}. "
+            f"`{DEPENDS_ON}: null` leaves the services out.",
+            failure.log,
+        ) from failure
 
 
 def plan_build(settings: Settings, plan_install: InstallPlanner) -> Build:

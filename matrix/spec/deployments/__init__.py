@@ -1,4 +1,4 @@
-"""Reads deployments: a Compose service, a `docker run` line or an existing container.
+"""Reads deployments: a Compose service, a Kubernetes manifest, a `docker run` line or a container.
 
 Each deployment expands to ordinary settings.
 """
@@ -14,6 +14,7 @@ from matrix.spec.deployments.base import Deployment
 from matrix.spec.deployments.compose import read_compose
 from matrix.spec.deployments.container import read_container
 from matrix.spec.deployments.docker_run import read_docker_run
+from matrix.spec.deployments.kubernetes import read_kubernetes
 from matrix.spec.document import error_at
 
 
@@ -30,6 +31,10 @@ DEPLOYMENTS = {
     "compose": DeploymentFormat(
         "A Compose file or folder, optionally followed by `:SERVICE`, or a list of Compose files.",
         read_compose,
+    ),
+    "kubernetes": DeploymentFormat(
+        "A Kubernetes manifest, optionally followed by `:NAME` to choose a container.",
+        read_kubernetes,
     ),
     "docker_run": DeploymentFormat("A `docker run` line.", read_docker_run),
     "container": DeploymentFormat(

@@ -14,7 +14,13 @@ from typing import Any
 
 from matrix import secrets
 from matrix.errors import MatrixError
-from matrix.spec.container_settings import TMPFS, VOLUME, is_privileged
+from matrix.spec.container_settings import (
+    DEPENDS_ON,
+    TMPFS,
+    VOLUME,
+    is_privileged,
+    split_dependency_key,
+)
 from matrix.spec.document import LocatedString
 from matrix.spec.values import PYTHON
 
@@ -34,7 +40,7 @@ class SourceLocation:
 
 @dataclass
 class Deployment:
-    """The settings of a Compose service, a `docker run` line or a container."""
+    """The settings of a Compose service, a manifest, a `docker run` line or a container."""
 
     name: str
     # The name of the deployment in a sentence, such as "the docker run line".
@@ -60,6 +66,12 @@ class Deployment:
     reference: Any = None
     # The Compose files that were merged, in order.
     files: Sequence[Path] = ()
+    # The place where a setting that the deployment lacks would be added.
+    location: SourceLocation = field(default_factory=lambda: SourceLocation(None))
+    # For each key, what else the user must know or do when changing the key.
+    fix_remarks: dict[str, list[str]] = field(default_factory=dict)
+    # The services that the deployment depends on, by their names in `depends_on`.
+    dependencies: dict[str, "Deployment"] = field(default_factory=dict)
 
     @property
     def notes(self) -> list[str]:
@@ -70,6 +82,34 @@ class Deployment:
         """Returns the deployment's own name for the setting of a key."""
         setting = key.partition(".")[0]
         return self.original_keys.get(key) or self.original_keys.get(setting, setting)
+
+    def term_for(self, key: str) -> str:
+        """Returns the words that name a key in a fix, such as `mem_limit` or `volumes /data`."""
+        service, own_key = split_dependency_key(key)
+        if service in self.dependencies:
+            return f"{self.dependencies[service].term_for(own_key)} of the service {service}"
+        setting, _, entry = key.partition(".")
+        if entry and key in self.original_keys:
+            return self.original_keys[key]
+        return entry if setting == "env" else f"{self.original_key(key)} {entry}".strip()
+
+    def can_express(self, key: str) -> bool:
+        """Returns whether "Set KEY to VALUE" describes how to add a container setting."""
+        # Docker writes seccomp inside a security option, and has no option for a file's content.
+        return key.partition(".")[0] not in ("seccomp", "files")
+
+    def written_value(self, key: str, value: str | None) -> str | None:
+        """Returns a setting's value as the user's file must spell it. None removes the setting."""
+        return value
+
+    def add_dependency(self, name: str, service: "Deployment", start: dict[str, Any]) -> None:
+        """Adds a service to `depends_on`. `start` holds the fields of its `DependencyStart`."""
+        self.dependencies[name] = service
+        measured_only = ("launcher", "interpreter", "entrypoint")
+        own = {k: value for k, value in service.flat_settings.items() if k not in measured_only}
+        for key, value in (own | start).items():
+            self.flat_settings[f"{DEPENDS_ON}.{name}.{key}"] = value
+            self.locations[f"{DEPENDS_ON}.{name}.{key}"] = service.locations.get(key, [])
 
     def path(self, path: str | Path) -> str:
         """Returns a path as a spec writes it: relative if it is inside the spec's folder."""
@@ -112,6 +152,10 @@ class Deployment:
             )
         else:
             self.left_out.append("a variable with an invalid name")
+
+    def set_file(self, path: str, text: str) -> None:
+        secrets.register_file_secrets(text)
+        self.flat_settings[f"files.{path}"] = text
 
     def unset_variable(self, name: str) -> None:
         """Unsets a variable, as Docker does for a name with no value, even if the image sets it."""

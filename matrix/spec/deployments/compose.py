@@ -3,9 +3,11 @@
 Docker Compose itself expands the variables, merges the files and validates the result.
 """
 
+import copy
 import json
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,14 @@ from matrix.errors import MatrixError, suggest_or_list_choices
 from matrix.spec.container_settings import GPUS_FROM_IMAGE
 from matrix.spec.deployments.base import Deployment, require_one_line
 from matrix.spec.deployments.compose_command import compose_config
+from matrix.spec.deployments.compose_dependencies import (
+    DEPENDENCY_KEYS,
+    START_KEYS,
+    key_name,
+    public_names,
+    services_needed_by,
+    start_settings,
+)
 from matrix.spec.deployments.compose_files import DEFAULT_FILE_NAMES, find_compose_files
 from matrix.spec.deployments.compose_locations import add_source_locations
 from matrix.spec.deployments.gpus import GpuDeviceRequest, add_gpus, is_cdi_name
@@ -35,6 +45,17 @@ COMPOSE_KEYS = {
 # These keys have no effect on what runs in the container.
 _IRRELEVANT_KEYS = ("container_name", "labels", "networks", "profiles", "pull_policy", "restart")
 Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _ComposeProject:
+    """A project as Compose prints it, and the files that it was read from."""
+
+    services: Json
+    volumes: Json
+    files: list[Path]
+    folder: Path
+    has_counts: bool
 
 
 def split_service(reference: str) -> tuple[str, str | None]:
@@ -169,6 +190,51 @@ def _read_mounts(deployment: Deployment, service: Json, volumes: Json) -> None:
         deployment.add_tmpfs(folder)
 
 
+def _read_service(
+    deployment: Deployment, project: _ComposeProject, used_keys: tuple[str, ...]
+) -> None:
+    """Fills in the deployment from its service. Other code reads the keys in `used_keys`."""
+    written = copy.deepcopy(project.services[deployment.name])
+    service = {key: content for key, content in written.items() if content is not None}
+    _read_image(deployment, service)
+    for variable, content in service.pop("environment", {}).items():
+        if content is None:
+            deployment.unset_variable(variable)
+        else:
+            deployment.set_variable(variable, content)
+    _read_resources(deployment, service, project.has_counts)
+    deployment.set("user", service.pop("user", None))
+    deployment.set("workdir", service.pop("working_dir", None))
+    _read_mounts(deployment, service, project.volumes)
+    for option in service.pop("security_opt", ()):
+        deployment.add_security_option(option, project.folder)
+    for port in service.get("ports", ()):
+        deployment.add_port(port.get("published"), port.get("target"))
+    deployment.set_entrypoint_and_command(
+        service.pop("entrypoint", None), service.pop("command", None)
+    )
+    deployment.left_out += [
+        key for key in service if key not in (*_IRRELEVANT_KEYS, *used_keys) and key[:2] != "x-"
+    ]
+    if project.files:
+        add_source_locations(deployment, project.files)
+
+
+def _add_dependencies(deployment: Deployment, project: _ComposeProject, needed: list[str]) -> None:
+    readable = {}
+    for name in needed:
+        service = Deployment(name, f"the service {name}", deployment.folder, dict(COMPOSE_KEYS))
+        try:
+            _read_service(service, project, (*DEPENDENCY_KEYS, *START_KEYS))
+            readable[name] = service
+        except MatrixError as error:
+            # The work may not need this service, and a bare model never does.
+            deployment.left_out.append(f"the service {name} ({str(error).rstrip('.')})")
+    for name, service in readable.items():
+        start = start_settings(project.services, name, [deployment.name, *readable])
+        deployment.add_dependency(key_name(name), service, start)
+
+
 def read_compose(value: Any, folder: Path) -> Deployment:
     references = value if isinstance(value, list) and value else [value]
     files_and_services = [
@@ -186,32 +252,14 @@ def read_compose(value: Any, folder: Path) -> Deployment:
     name = _select_service(
         services, next(filter(None, (content for _, content in files_and_services)), None), title
     )
-    service = {key: content for key, content in services[name].items() if content is not None}
+    project_folder = files[0].parent if files else search_folder or folder
+    volumes = project.get("volumes", {})
+    parsed = _ComposeProject(services, volumes, files, project_folder, has_counts)
+    needed = services_needed_by(services, name)
+    secrets.register_public_names(public_names(services, needed))
     deployment = Deployment(name, title, folder, dict(COMPOSE_KEYS))
-    _read_image(deployment, service)
-    for variable, content in service.pop("environment", {}).items():
-        if content is None:
-            deployment.unset_variable(variable)
-        else:
-            deployment.set_variable(variable, content)
-    _read_resources(deployment, service, has_counts)
-    deployment.set("user", service.pop("user", None))
-    deployment.set("workdir", service.pop("working_dir", None))
-    _read_mounts(deployment, service, project.get("volumes", {}))
-    for option in service.pop("security_opt", ()):
-        deployment.add_security_option(
-            option, files[0].parent if files else search_folder or folder
-        )
-    for port in service.get("ports", ()):
-        deployment.add_port(port.get("published"), port.get("target"))
-    deployment.set_entrypoint_and_command(
-        service.pop("entrypoint", None), service.pop("command", None)
-    )
-    deployment.left_out += [
-        key for key in service if key not in _IRRELEVANT_KEYS and key[:2] != "x-"
-    ]
+    _read_service(deployment, parsed, DEPENDENCY_KEYS)
+    _add_dependencies(deployment, parsed, needed)
     deployment.left_out += [f"${variable}, which is not set" for variable in unset]
-    deployment.left_out += ["the other services"] if len(services) > 1 else []
-    if files:
-        add_source_locations(deployment, files)
+    deployment.left_out += ["the other services"] if len(services) > 1 + len(needed) else []
     return deployment

@@ -13,7 +13,7 @@ from typing import Any
 
 from matrix.errors import MatrixError
 from matrix.spec.annotated_string import with_notes
-from matrix.spec.container_settings import TMPFS, VOLUME
+from matrix.spec.container_settings import EMPTY, TMPFS, VOLUME
 from matrix.spec.deployments.base import require_one_line
 from matrix.spec.document import LocatedString, error_at, located_string
 from matrix.spec.flat_settings import FlatSettings, SettingChanges, flatten, top_level_setting
@@ -183,7 +183,7 @@ def with_exported_paths(
         if key in _APPLICATIONS:
             exported[key] = _command_line(commit, value, builds_commit, is_local)
         elif setting == "mounts" and isinstance(value, str):
-            is_path = value.lower() != TMPFS and not value.startswith(VOLUME)
+            is_path = value.lower() not in (TMPFS, EMPTY) and not value.startswith(VOLUME)
             exported[key] = move(value) if is_path else value
         elif setting == "env" and isinstance(value, str):
             exported[key] = _exported_words(commit, value) if is_local else value
