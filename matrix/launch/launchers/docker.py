@@ -30,7 +30,7 @@ from matrix.launch.launchers.gpu_passthrough import (
 )
 from matrix.launch.launchers.load_generator import create_generator_container
 from matrix.launch.launchers.mounts import UserMounts
-from matrix.launch.supervisor_client import MAX_LOG_LENGTH
+from matrix.launch.supervisor_client import MAX_LOG_LENGTH, encode_request
 from matrix.machine.container_streams import ContainerStreams
 from matrix.machine.daemon import DockerDaemon, daemon_errors, run_labels, same_lock_filter
 from matrix.machine.file_set import FileSet
