@@ -58,7 +58,9 @@ def bisect(
     shared: Annotated[
         list[str] | None,
         typer.Option(
-            "--set", metavar="KEY=VALUE", help="A setting for every commit or image. Can be repeated."
+            "--set",
+            metavar="KEY=VALUE",
+            help="A setting for every commit or image. Can be repeated.",
         ),
     ] = None,
     allow_writes: AllowWritesOption = False,

@@ -1,4 +1,4 @@
-"""Defines the commands `matrix explain`, `matrix bisect` and `matrix extract`."""
+"""Defines the commands `matrix explain` and `matrix extract`, and what investigations share."""
 
 import contextlib
 from collections.abc import Iterator
@@ -54,7 +54,7 @@ def investigation_progress(as_json: bool) -> Iterator[LiveProgress]:
     interrupts.begin_reporting()
 
 
-def _report(result: "InvestigationResult", as_json: bool) -> int:
+def report_investigation(result: "InvestigationResult", as_json: bool) -> int:
     from matrix.report.files import report_run
     from matrix.results.run_folder import RunFolder
 
@@ -86,44 +86,7 @@ def explain(
             resume,
             ExplainOptions(outputs),
         )
-    return _report(explanation, as_json)
-
-
-def bisect(
-    path: SpecPath,
-    package: Annotated[str, typer.Argument(metavar="PACKAGE", help="A runtime, or any package.")],
-    good: Annotated[str, typer.Argument(metavar="GOOD", help="A release without the change.")],
-    bad: Annotated[
-        str, typer.Argument(metavar="BAD", help="A release with the change, or `latest`.")
-    ],
-    environment: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="The environment to install the releases in. [default: the baseline]",
-        ),
-    ] = None,
-    outputs: OutputsOption = False,
-    budget: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="The time limit for the whole search. [default: none]"),
-    ] = None,
-    resume: ResumeOption = False,
-    workload: WorkloadOption = None,
-    out: OutFolder = None,
-    as_json: AsJson = False,
-) -> int:
-    """Find the first release that changed the speed or outputs."""
-    from matrix.investigate.bisect import bisect_spec
-
-    spec = read_spec(path, budget)
-    # A spec's budget is meant for one run, but a bisection makes many runs.
-    spec = spec if budget else spec.with_budget(None)
-    with investigation_progress(as_json) as progress:
-        bisection = bisect_spec(
-            spec, environment, package, (good, bad), outputs, workload, out, progress, resume
-        )
-    return _report(bisection, as_json)
+    return report_investigation(explanation, as_json)
 
 
 def extract(
@@ -173,4 +136,4 @@ def extract(
         extraction = extract_run(
             run, earlier, candidate, workload, target, random_weights, out, progress, resume
         )
-    return _report(extraction, as_json)
+    return report_investigation(extraction, as_json)

@@ -17,6 +17,7 @@ import typer
 
 from matrix import interrupts, secrets
 from matrix.cli import (
+    bisect,
     build,
     bundle,
     capture,
@@ -46,7 +47,7 @@ app = typer.Typer(
 # --help lists the commands in this order.
 _COMMANDS: tuple[Callable[..., object], ...] = (
     *(why.why, tune.tune, init.init, plan.plan, build.build, run.run, run.merge),
-    *(investigate.explain, investigate.bisect, investigate.extract, doctor.doctor, build.clean),
+    *(investigate.explain, bisect.bisect, investigate.extract, doctor.doctor, build.clean),
     *(report.report, bundle.bundle, replay.replay, capture.capture, diff.diff),
     *(editor_support.schema, editor_support.completion),
 )

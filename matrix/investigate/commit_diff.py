@@ -87,7 +87,9 @@ def _definition_lines(source: str, name: str) -> range:
     # A part such as `<listcomp>` belongs to the function around it.
     for part in (part for part in name.split(".") if not part.startswith("<")):
         inside = (child for node in nodes for child in ast.walk(node) if child is not node)
-        if not (found := [node for node in inside if isinstance(node, kinds) and node.name == part]):
+        if not (
+            found := [node for node in inside if isinstance(node, kinds) and node.name == part]
+        ):
             return range(0)
         first = min(node.lineno for node in (found[0], *found[0].decorator_list))
         nodes, lines = [found[0]], range(first, (found[0].end_lineno or first) + 1)
@@ -111,7 +113,9 @@ def _excerpt(path: str, lines: list[_DiffLine], wanted: range | None = None) -> 
     excerpt = []
     for position, line in enumerate(lines):
         if position in near:
-            follows = position - 1 in near and position and line.number - lines[position - 1].number < 2
+            follows = (
+                position - 1 in near and position and line.number - lines[position - 1].number < 2
+            )
             excerpt += [] if follows else [f"@@ {path}:{line.number}"]
             excerpt.append(line.text)
     return excerpt
@@ -143,7 +147,11 @@ def relevant_diff(parent: str, commit: CommitFiles, functions: list[FunctionGap]
 
     def paths_of(file: str) -> list[str]:
         exact = (prefix / file).as_posix()
-        return [exact] if exact in commit.export.tracked else [path for path in public if f"/{path}".endswith(f"/{file}")]
+        return (
+            [exact]
+            if exact in commit.export.tracked
+            else [path for path in public if f"/{path}".endswith(f"/{file}")]
+        )
 
     def lines_of(path: str) -> list[_DiffLine]:
         return list(_diff_lines(repository.diff(parent, new, path))) if path in public else []
@@ -156,5 +164,7 @@ def relevant_diff(parent: str, commit: CommitFiles, functions: list[FunctionGap]
             if excerpt := _excerpt(path, lines_of(path), wanted):
                 return _bounded({path: excerpt}, changed, name)
     slow_files = {path for _, file in places for path in paths_of(file)}
-    ranked = sorted(public, key=lambda path: (path not in slow_files, bool(_PROSE_FILE.fullmatch(path))))
+    ranked = sorted(
+        public, key=lambda path: (path not in slow_files, bool(_PROSE_FILE.fullmatch(path)))
+    )
     return _bounded({path: _excerpt(path, lines_of(path)) for path in ranked[:MAX_FILES]}, changed)

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from matrix import secrets
-from matrix.compare.summary import FunctionGap
 from matrix.errors import MatrixError
 from matrix.investigate.commit_diff import relevant_diff, safe_line
 from matrix.investigate.findings.bisection import Bisection, ChangedRequirement, CommitDescription
-from matrix.investigate.history import History
-from matrix.investigate.why import WrittenSettings, sides_spec
+from matrix.investigate.history import CommandLineHistory
+from matrix.investigate.why import WrittenSettings
 from matrix.investigate.why_arguments import COMMIT_PREFIX
 from matrix.spec.environment import Environment
 from matrix.spec.flat_settings import display_value
@@ -38,7 +37,7 @@ def _changed_requirements(old: Environment, new: Environment) -> list[ChangedReq
     return changed
 
 
-class CommitHistory(History):
+class CommitHistory(CommandLineHistory):
     """The commits of GOOD..BAD, including those of merged branches."""
 
     kind = "commit"
@@ -46,9 +45,8 @@ class CommitHistory(History):
     def __init__(
         self, ends: str, shared: WrittenSettings, default_launcher: Callable[..., str]
     ) -> None:
-        """`shared` holds the work, and the settings that every commit gets."""
         good, bad = _split_range(ends)
-        self._shared, self._default_launcher = shared, default_launcher
+        super().__init__(shared, default_launcher)
         self._repository = program_repository(shared, Path.cwd())
         self.package = self._repository.root.name
         self.parents = self._repository.commits_between(good, bad)
@@ -62,15 +60,14 @@ class CommitHistory(History):
     def label(self, version: str) -> str:
         return short_id(version)
 
-    def environment_at(self, version: str) -> Environment:
-        side = {COMMIT_PREFIX + short_id(version): {"git": version}}
-        return sides_spec(side, self._shared, self._default_launcher).environments[0]
+    def named_settings(self, version: str) -> tuple[str, WrittenSettings]:
+        return COMMIT_PREFIX + short_id(version), {"git": version}
 
     def _describe(self, commit: str) -> CommitDescription:
         date, subject = self._repository.date_and_subject(commit)
         return CommitDescription(id=commit, date=date, subject=safe_line(subject))
 
-    def add_details(self, result: Bisection, functions: list[FunctionGap]) -> None:
+    def add_details(self, result: Bisection) -> None:
         named = {result.last_good, result.first_bad, self.bad, *result.skipped_between}
         named.update(step.version for step in result.probes)
         # A parent of a merged branch may be older than the range.
@@ -81,4 +78,4 @@ class CommitHistory(History):
             old, new = map(self.environment_at, (result.last_good, result.first_bad))
             assert new.commit
             result.changed_requirements = _changed_requirements(old, new)
-            result.diff = relevant_diff(result.last_good, new.commit, functions)
+            result.diff = relevant_diff(result.last_good, new.commit, result.functions)

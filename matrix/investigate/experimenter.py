@@ -303,14 +303,18 @@ class Experimenter:
         )
 
     def measure_gap(
-        self, baseline: Environment, candidate: Environment, only_outputs: bool = False
+        self,
+        baseline: Environment,
+        candidate: Environment,
+        only_outputs: bool = False,
+        seconds: float | None = None,
     ) -> ExperimentResult:
         """Measures the gap itself, with layers. The investigation's reports describe this run."""
         prepared = self._prepare([baseline, candidate])
         default_budget = (
             _PROGRAM_SECONDS if baseline.settings.program else 2 * DEFAULT_SECONDS_PER_ENVIRONMENT
         )
-        options = MeasureOptions(self.budget or default_budget)
+        options = MeasureOptions(seconds or self.budget or default_budget)
         if only_outputs:
             options = dataclasses.replace(
                 options,
@@ -367,9 +371,10 @@ class Experimenter:
         )
 
     def _step(
-        self, environments: list[Environment], options: MeasureOptions
+        self, environments: list[Environment], options: MeasureOptions, min_environments: int = 2
     ) -> ExperimentResult | None:
-        if resolve_environments(environments[:1])[0].build.conflict or len(environments) < 2:
+        conflict = resolve_environments(environments[:1])[0].build.conflict
+        if conflict or len(environments) < min_environments:
             return None
         prepared = self._prepare(environments)
         identity = run_identity_hash(prepared.spec, prepared.file_digests), options.screening
@@ -419,9 +424,33 @@ class Experimenter:
         )
         return self._step(environments, options)
 
-    def confirm(self, environments: list[Environment]) -> ExperimentResult | None:
-        """Measures to a full verdict against the first environment, with a control."""
-        return self._step(environments, MeasureOptions(layers=False))
+    def launch_alone(self, environment: Environment) -> ExperimentResult | None:
+        """Runs one launch, whose time can be compared with earlier launches by `log_times`."""
+        options = MeasureOptions(layers=False, control=False, screening=True, max_launches=1)
+        return self._step([environment], options, min_environments=1)
+
+    def log_times(self, experiment: ExperimentResult, name: str) -> list[float]:
+        """Returns the logarithm of each launch's value, in the phase and frames that show the gap.
+
+        The list is empty except for a program, whose launches never take turns with others.
+        """
+        if not (self._phase and self._frames and name in experiment.series):
+            return []
+        metric, launches = METRICS[self._spec.run.metric], experiment.series[name].launches
+        values = list(map(program_verdict.phase_value(self._phase, metric), launches))
+        if self._phase == "steady" and metric.is_warm_time:
+            windows = (launch.frame_times_ns[: self._frames - 1] for launch in launches)
+            values = [statistics.fmean(times or [0]) for times in windows]
+        return [math.log(value) for value in values if value]
+
+    def confirm(
+        self, environments: list[Environment], enough: float = 0
+    ) -> ExperimentResult | None:
+        """Measures to a full verdict against the first environment, with a control.
+
+        Measuring also stops once a gap larger than `enough`, a log ratio, is ruled out.
+        """
+        return self._step(environments, MeasureOptions(layers=False, small_enough_gap=enough))
 
     def rule_out(self, enough: float, environments: list[Environment]) -> ExperimentResult | None:
         """Measures until a gap larger than `enough` is ruled out.

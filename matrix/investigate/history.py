@@ -2,10 +2,14 @@
 
 import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
-from matrix.compare.summary import FunctionGap
 from matrix.investigate.findings.bisection import Bisection, VersionKind
+from matrix.spec.document import as_document
 from matrix.spec.environment import Environment
+from matrix.spec.load import Spec, parse_spec
 
 
 class History(ABC):
@@ -32,10 +36,35 @@ class History(ABC):
         """Returns the version as a message shows it."""
         return version
 
-    def add_details(self, result: Bisection, functions: list[FunctionGap]) -> None:  # noqa: B027
-        """Adds what is known about the result's versions. `functions` hold the gap of the ends."""
+    def add_details(self, result: Bisection) -> None:  # noqa: B027
+        """Adds what only this kind of history knows about the versions in a result."""
 
     def set_sequence(self, versions: list[str]) -> None:
         """Sets a history without branches, from its good version to its bad version."""
         self.good, self.bad = versions[0], versions[-1]
         self.parents = {version: [parent] for parent, version in itertools.pairwise(versions)}
+
+
+class CommandLineHistory(History):
+    """A history that is given on the command line, together with the work, and not in a spec."""
+
+    def __init__(self, shared: dict[str, Any], default_launcher: Callable[..., str]) -> None:
+        """`shared` holds the work, and the settings that every version gets."""
+        self._shared, self._default_launcher = shared, default_launcher
+        self._specs: dict[str, Spec] = {}
+
+    @abstractmethod
+    def named_settings(self, version: str) -> tuple[str, dict[str, Any]]:
+        """Returns the name of a version's environment, and the settings that select the version."""
+
+    def spec_at(self, version: str) -> Spec:
+        """Returns a spec whose only environment runs this version."""
+        if version not in self._specs:
+            name, settings = self.named_settings(version)
+            document = as_document({**self._shared, "environments": {name: settings}}, "")
+            path = Path(f"{self.kind}s.yaml")
+            self._specs[version] = parse_spec(document, path, self._default_launcher)
+        return self._specs[version]
+
+    def environment_at(self, version: str) -> Environment:
+        return self.spec_at(version).environments[0]

@@ -4,18 +4,17 @@ import re
 from collections.abc import Callable
 
 from matrix.errors import EnvironmentFailure, MatrixError
-from matrix.investigate.history import History
-from matrix.investigate.why import WrittenSettings, sides_spec
+from matrix.investigate.history import CommandLineHistory
+from matrix.investigate.why import WrittenSettings
 from matrix.machine.daemon import DockerDaemon, daemon_errors
 from matrix.machine.lookup import machine_of
-from matrix.spec.environment import Environment
 from matrix.spec.launchers import DOCKER_LAUNCHER
 
 _TAG_OR_DIGEST = re.compile(r"(:[^/:@]+)?(@\w+:\w+)?$")
 
 
 def _require_image(daemon: DockerDaemon, name: str) -> None:
-    """Checks that the daemon has an image or can pull it. The image is pulled only if it is tried."""
+    """Checks that the daemon has an image or can pull it, without pulling it yet."""
     with daemon_errors("look for an image"):
         if daemon.find_image(name):
             return
@@ -33,7 +32,7 @@ def _require_image(daemon: DockerDaemon, name: str) -> None:
     )
 
 
-class ImageHistory(History):
+class ImageHistory(CommandLineHistory):
     """The user's images, in the order in which they were given."""
 
     kind = "image"
@@ -41,7 +40,6 @@ class ImageHistory(History):
     def __init__(
         self, names: str, shared: WrittenSettings, default_launcher: Callable[..., str]
     ) -> None:
-        """`shared` holds the work, and the settings that every image gets."""
         tags = names.replace(",", " ").split()
         if len(tags) < 2:
             raise MatrixError(
@@ -50,12 +48,11 @@ class ImageHistory(History):
             )
         if repeated := next((tag for tag in tags if tags.count(tag) > 1), None):
             raise MatrixError(f"--images: {repeated} is given twice. Keep one.")
-        self._shared, self._default_launcher = shared, default_launcher
+        super().__init__(shared, default_launcher)
         self.package = _TAG_OR_DIGEST.sub("", tags[0])
         self.set_sequence(tags)
         for tag in tags:
             _require_image(machine_of(self.environment_at(tag).settings).daemon, tag)
 
-    def environment_at(self, version: str) -> Environment:
-        side = {version: {"launcher": DOCKER_LAUNCHER, "image": version}}
-        return sides_spec(side, self._shared, self._default_launcher).environments[0]
+    def named_settings(self, version: str) -> tuple[str, WrittenSettings]:
+        return version, {"launcher": DOCKER_LAUNCHER, "image": version}

@@ -6,6 +6,7 @@ from packaging.version import InvalidVersion, Version
 from matrix.engines import ENGINES, PYTHON_ENGINES, engine_of_distribution
 from matrix.engines.base import Engine
 from matrix.errors import MatrixError, suggest_or_list_choices
+from matrix.investigate.history import History
 from matrix.provision.versions.releases import releases_on_indexes
 from matrix.requirements import looks_like_file_name
 from matrix.spec.environment import Environment
@@ -58,9 +59,11 @@ def _never_loaded_error(settings: Settings, package: str, engine: Engine) -> Mat
     )
 
 
-class PackageReleases:
+class PackageReleases(History):
     """The releases of one package, and the same environment with each release installed."""
 
+    kind = "release"
+    distribution: str
     # The keys that are removed because they would override the varied version.
     _removed: dict[str, None]
 
@@ -76,6 +79,8 @@ class PackageReleases:
         self.in_range = releases_between(
             self.all, find_release(self.all, good), find_release(self.all, bad)
         )
+        self.newest = self.all[-1]
+        self.set_sequence(self.in_range)
 
     def _npm_releases(self, engine: Engine) -> list[str]:
         settings = self._environment.settings
@@ -114,7 +119,4 @@ class PackageReleases:
             "engine": self._environment.settings.engine,
             self._version_key: version,
         }
-        return self._environment.with_changes(self.environment_name(version), changes)
-
-    def environment_name(self, version: str) -> str:
-        return f"{self.package}={version}"
+        return self._environment.with_changes(f"{self.package}={version}", changes)

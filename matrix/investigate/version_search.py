@@ -78,6 +78,9 @@ class VersionSearch:
         for other, earlier in list(self.results.items()):
             if {result, earlier} == {"good", "bad"}:
                 good, bad = (version, other) if result == "good" else (other, version)
-                if self._ancestors.get(good, 0) & self._ancestors.get(bad, 0) == self._ancestors.get(bad):
+                if (
+                    bad in self._positions
+                    and self._ancestors.get(good, 0) >> self._positions[bad] & 1
+                ):
                     del self.results[other]
         self.results[version] = result

@@ -63,7 +63,9 @@ class VersionTrials:
         """Launches a program once. A program starts slowly, so the ends are not launched again."""
         environment = self._history.environment_at(version)
         experiment = self._experimenter.launch_alone(environment)
-        if not (experiment and (times := self._experimenter.log_times(experiment, environment.name))):
+        if not (
+            experiment and (times := self._experimenter.log_times(experiment, environment.name))
+        ):
             return self._skipped(version, experiment)
         if not (result := self._result_from_time(times[0])):
             return None

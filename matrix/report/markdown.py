@@ -51,7 +51,10 @@ def _section(section: ReportSection) -> str:
         parts = [
             block
             for line in lines
-            for block in (paragraph(line.text), line.code and code_block(line.code, ""))
+            for block in (
+                paragraph(line.text),
+                line.code and code_block(line.code, "diff" * line.is_diff),
+            )
         ]
         return "\n\n".join(filter(None, [f"{label} {parts[0]}".strip(), *parts[1:], *rest]))
     texts = [*map(_text, lines), *rest]

@@ -110,6 +110,9 @@ def _entries(lines: list[ReportLine], is_fitted: bool) -> list[list[str]]:
     for line in lines:
         if line.cells:
             entries.append(_row_lines(next(starts), printable(line.cells[-1]), is_fitted))
+        elif line.is_diff:
+            title = wrapped(line.text, _TEXT_WIDTH) if is_fitted else [line.text]
+            entries.append([*title, *map(printable, line.code.split("\n"))])
         elif line.code:
             entries.append(_with_code(line.text, line.code, is_fitted))
         else:

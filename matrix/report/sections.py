@@ -42,6 +42,8 @@ class ReportLine:
     cells: tuple[str, ...] = ()
     # Code or a command, which the reader copies unchanged.
     code: str = ""
+    # The code is a diff, whose lines are never wrapped as a command is.
+    is_diff: bool = False
 
 
 @dataclass(frozen=True)

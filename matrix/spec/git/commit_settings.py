@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from matrix.errors import MatrixError
+from matrix.errors import MatrixError, UnwritablePathError
 from matrix.spec.annotated_string import with_notes
 from matrix.spec.container_settings import EMPTY, TMPFS, VOLUME
 from matrix.spec.deployments.base import require_one_line
@@ -19,7 +19,7 @@ from matrix.spec.document import LocatedString, error_at, located_string
 from matrix.spec.flat_settings import FlatSettings, SettingChanges, flatten, top_level_setting
 from matrix.spec.git import python_project
 from matrix.spec.git.export import CommitExport, export_commit
-from matrix.spec.git.repository import repository_of
+from matrix.spec.git.repository import Repository, repository_of
 from matrix.spec.launchers import DOCKER_LAUNCHER, HOST_LAUNCHER, VENV_LAUNCHER, launcher_named
 from matrix.spec.package_files import read_package_file
 from matrix.spec.project import find_package_files, find_project_python
@@ -80,19 +80,30 @@ class CommitFiles:
         return next(filter(None, map(find_project_python, folders)), None)
 
 
+def _working_folder(flat_settings: FlatSettings, folder: Path) -> Path:
+    written = (flat_settings.get(f"{name}.folder") for name in _APPLICATIONS)
+    return resolve_path(str(next(filter(None, written), ".")), folder)
+
+
+def program_repository(flat_settings: FlatSettings, folder: Path) -> Repository:
+    """Returns the repository that holds the program's folder, which may exist only at a commit."""
+    working = _working_folder(flat_settings, folder)
+    return repository_of(next(filter(os.path.isdir, (working, *working.parents))))
+
+
 def commit_files(flat_settings: FlatSettings, folder: Path) -> CommitFiles | None:
     """Exports the commit that `git` names. Returns None for an environment without `git`."""
     if (ref := flat_settings.get("git")) is None:
         return None
-    written = (flat_settings.get(f"{name}.folder") for name in _APPLICATIONS)
-    working = resolve_path(str(next(filter(None, written), ".")), folder)
     try:
-        # The folder may exist only at the commit.
-        repository = repository_of(next(filter(os.path.isdir, (working, *working.parents))))
+        repository = program_repository(flat_settings, folder)
         export = export_commit(repository, str(require_one_line(ref, "v1.2")))
+    except UnwritablePathError:
+        raise
     except MatrixError as error:
         raise error_at(ref, f"git: {error}") from error
-    return CommitFiles(export, export.exported_path(working) or export.folder)
+    working = export.exported_path(_working_folder(flat_settings, folder))
+    return CommitFiles(export, working or export.folder)
 
 
 def _installation(

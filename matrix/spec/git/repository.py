@@ -142,13 +142,13 @@ class Repository:
         return list(filter(None, listed.split("\0")))
 
     def changed_paths(self, old: str, new: str) -> list[str]:
-        listed = self._output("diff-tree", "-rz", "--name-only", old, new)
+        listed = self._output("diff-tree", "-r", "-z", "--name-only", old, new)
         return list(filter(None, listed.split("\0")))
 
     def diff(self, old: str, new: str, path: str) -> str:
         """Returns the unified diff of one file."""
         return self._output(
-            "diff-tree", "-rp", "--no-ext-diff", "--no-textconv", old, new, "--", path
+            "diff-tree", "-r", "-p", "--no-ext-diff", "--no-textconv", old, new, "--", path
         )
 
     def read_file(self, commit: str, path: str) -> str:
