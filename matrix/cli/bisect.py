@@ -107,12 +107,12 @@ def bisect(
         raise MatrixError(f"{_FORMS} Do not mix these forms.")
     settings = dataclasses.replace(work, program=arguments).settings(parse_settings(shared or []))
     launcher = functools.cache(default_launcher_with_note)
-    history = (
-        ImageHistory(images or "", settings, launcher)
-        if git is None
-        else CommitHistory(git, settings, launcher)
-    )
-    spec = with_budget(history.spec_at(history.bad), budget)
     with investigation_progress(as_json) as progress:
+        history = (
+            ImageHistory(images or "", settings, launcher, progress)
+            if git is None
+            else CommitHistory(git, settings, launcher, progress)
+        )
+        spec = with_budget(history.spec_at(history.bad), budget)
         bisection = bisect_history(history, spec, outputs, out, progress, resume)
     return report_investigation(bisection, as_json)

@@ -121,7 +121,7 @@ class _Bisector:
         except MatrixError:
             # The parent of a merged branch has not been tried, and may have no environment.
             return False
-        step = experiment and experiment.judgement(self._name(bad))
+        step = experiment.judgement(self._name(bad)) if experiment else None
         result.step = measured_ratio(step) if experiment else None
         if not (experiment and self._shows_change(experiment, self._name(bad))):
             return False

@@ -10,6 +10,7 @@ from matrix.investigate.findings.bisection import Bisection, ChangedRequirement,
 from matrix.investigate.history import CommandLineHistory
 from matrix.investigate.why import WrittenSettings
 from matrix.investigate.why_arguments import COMMIT_PREFIX
+from matrix.progress import Progress
 from matrix.spec.environment import Environment
 from matrix.spec.flat_settings import display_value
 from matrix.spec.git.commit_settings import program_repository
@@ -43,10 +44,14 @@ class CommitHistory(CommandLineHistory):
     kind = "commit"
 
     def __init__(
-        self, ends: str, shared: WrittenSettings, default_launcher: Callable[..., str]
+        self,
+        ends: str,
+        shared: WrittenSettings,
+        default_launcher: Callable[..., str],
+        progress: Progress,
     ) -> None:
         good, bad = _split_range(ends)
-        super().__init__(shared, default_launcher)
+        super().__init__(shared, default_launcher, progress)
         self._repository = program_repository(shared, Path.cwd())
         self.package = self._repository.root.name
         self.parents = self._repository.commits_between(good, bad)

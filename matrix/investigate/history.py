@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from matrix.investigate.findings.bisection import Bisection, VersionKind
+from matrix.measure.server_commands import with_server_commands
+from matrix.progress import Progress
 from matrix.spec.document import as_document
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec, parse_spec
@@ -48,10 +50,13 @@ class History(ABC):
 class CommandLineHistory(History):
     """A history that is given on the command line, together with the work, and not in a spec."""
 
-    def __init__(self, shared: dict[str, Any], default_launcher: Callable[..., str]) -> None:
+    def __init__(
+        self, shared: dict[str, Any], default_launcher: Callable[..., str], progress: Progress
+    ) -> None:
         """`shared` holds the work, and the settings that every version gets."""
         self._shared, self._default_launcher = shared, default_launcher
-        self._specs: dict[str, Spec] = {}
+        self._progress = progress
+        self._environments: dict[str, Environment] = {}
 
     @abstractmethod
     def named_settings(self, version: str) -> tuple[str, dict[str, Any]]:
@@ -59,12 +64,12 @@ class CommandLineHistory(History):
 
     def spec_at(self, version: str) -> Spec:
         """Returns a spec whose only environment runs this version."""
-        if version not in self._specs:
-            name, settings = self.named_settings(version)
-            document = as_document({**self._shared, "environments": {name: settings}}, "")
-            path = Path(f"{self.kind}s.yaml")
-            self._specs[version] = parse_spec(document, path, self._default_launcher)
-        return self._specs[version]
+        name, settings = self.named_settings(version)
+        document = as_document({**self._shared, "environments": {name: settings}}, "")
+        return parse_spec(document, Path(f"{self.kind}s.yaml"), self._default_launcher)
 
     def environment_at(self, version: str) -> Environment:
-        return self.spec_at(version).environments[0]
+        if version not in self._environments:
+            spec = with_server_commands(self.spec_at(version), self._progress)
+            self._environments[version] = spec.environments[0]
+        return self._environments[version]

@@ -38,7 +38,11 @@ class ImageHistory(CommandLineHistory):
     kind = "image"
 
     def __init__(
-        self, names: str, shared: WrittenSettings, default_launcher: Callable[..., str]
+        self,
+        names: str,
+        shared: WrittenSettings,
+        default_launcher: Callable[..., str],
+        progress: Progress,
     ) -> None:
         tags = names.replace(",", " ").split()
         if len(tags) < 2:
@@ -48,11 +52,12 @@ class ImageHistory(CommandLineHistory):
             )
         if repeated := next((tag for tag in tags if tags.count(tag) > 1), None):
             raise MatrixError(f"--images: {repeated} is given twice. Keep one.")
-        super().__init__(shared, default_launcher)
+        super().__init__(shared, default_launcher, progress)
         self.package = _TAG_OR_DIGEST.sub("", tags[0])
         self.set_sequence(tags)
         for tag in tags:
-            _require_image(machine_of(self.environment_at(tag).settings).daemon, tag)
+            [environment] = self.spec_at(tag).environments
+            _require_image(machine_of(environment.settings).daemon, tag)
 
     def named_settings(self, version: str) -> tuple[str, WrittenSettings]:
         return version, {"launcher": DOCKER_LAUNCHER, "image": version}

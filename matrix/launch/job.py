@@ -170,7 +170,9 @@ def make_jobs(
 def process_env(target: LaunchTarget, paths: WorkerPaths, variables: dict[str, str]) -> ProcessEnv:
     """Returns the variables, paths and flags for a worker. `variables` override the spec's."""
     settings, built, sent = target.settings, target.build_result, target.work_files.folder
-    imports = commit_import_folders(target.environment, built.python, sent and paths.path_of(sent))
+    imports = commit_import_folders(
+        target.environment, built.python, paths.path_of(sent) if sent else None
+    )
     return {
         "env": {**dict.fromkeys(settings.unset), **settings.variables, **variables},
         "library_paths": built.library_paths,

@@ -7,6 +7,7 @@ import pytest
 
 from matrix.errors import MatrixError
 from matrix.investigate.commits import CommitHistory
+from matrix.progress import Progress
 from tests.applications import OPEN, write_application
 
 PROGRAM = ("--", "python", "app.py")
@@ -32,7 +33,7 @@ def test_bad_ends_are_refused(project, ends, message):
     project.commit({"app.py": "2"}, tag="v2")
     project.git("branch", "other", project.git("commit-tree", "-m", "Start again", "v1^{tree}"))
     with pytest.raises(MatrixError, match=message):
-        CommitHistory(ends, {}, lambda: "venv")
+        CommitHistory(ends, {}, lambda: "venv", Progress())
 
 
 def test_a_shallow_clone_is_told_to_fetch(project, tmp_path_factory, monkeypatch):
@@ -42,10 +43,10 @@ def test_a_shallow_clone_is_told_to_fetch(project, tmp_path_factory, monkeypatch
     project.git("clone", "-q", "--depth=1", project.folder.as_uri(), clone)
     monkeypatch.chdir(clone)
     with pytest.raises(MatrixError, match="git fetch --unshallow"):
-        CommitHistory("v0..v3", {}, lambda: "venv")
+        CommitHistory("v0..v3", {}, lambda: "venv", Progress())
     project.git("-C", clone, "fetch", "-q", "--depth=1", "origin", "tag", "v0")
     with pytest.raises(MatrixError, match=r"are missing.*git fetch --unshallow"):
-        CommitHistory("v0..v3", {}, lambda: "venv")
+        CommitHistory("v0..v3", {}, lambda: "venv", Progress())
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_only_the_slow_function_is_shown_although_another_has_its_name(project):
     diff = diff_of(project, {"src/pkg/x.py": old}, files, ("Detector.run", "pkg/x.py"))
     changes = [line for line in diff.text.splitlines() if line[:1] in ("+", "-")]
     assert changes == ["-        return fast", "+        return slow"]
-    assert diff.text.startswith("@@ src/pkg/x.py:13\n")
+    assert diff.text.startswith("@@ src/pkg/x.py:14\n")
     assert (diff.function, diff.file_count) == ("Detector.run", 2)
 
 
