@@ -76,7 +76,7 @@ def frame():
         "jsonschema==4.0.1",
         "https://github.com/python-jsonschema/jsonschema/issues/853",
         "https://github.com/python-jsonschema/jsonschema/pull/894",
-        ("resolve", "resolve_fragment", "_finditem"),
+        ("resolve", "resolve_fragment"),
         """\
 from jsonschema import Draft7Validator
 

@@ -8,6 +8,7 @@ from matrix.investigate.history import CommandLineHistory
 from matrix.investigate.why import WrittenSettings
 from matrix.machine.daemon import DockerDaemon, daemon_errors
 from matrix.machine.lookup import machine_of
+from matrix.progress import Progress
 from matrix.spec.launchers import DOCKER_LAUNCHER
 
 _TAG_OR_DIGEST = re.compile(r"(:[^/:@]+)?(@\w+:\w+)?$")
