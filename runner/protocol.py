@@ -679,6 +679,35 @@ class LayerTimesReply(TypedDict):
     kernel: str
 
 
+class ModelUseReply(TypedDict):
+    """The time and the number of a model's calls, or of its loads, per request."""
+
+    ms: float
+    count: float
+
+
+class ObservedBlockReply(TypedDict):
+    """One block of a server whose models were timed. matrix/results/request_parts.py has more."""
+
+    latency_ms: float
+    clients: int
+    calls: dict[str, ModelUseReply]
+    loads: dict[str, ModelUseReply]
+    covered_ms: float
+    hooks_ms: float
+
+
+class RequestPartsReply(TypedDict):
+    """The blocks under the run's load and with a single client, and the models' layers."""
+
+    loaded: list[ObservedBlockReply]
+    alone: list[ObservedBlockReply]
+    # For each model, the file, the line and the function that loads it during requests.
+    load_sites: dict[str, tuple[str, int, str]]
+    profile: ProfileReply | None
+    nodes: list[NodeMessage]
+
+
 class ProfileReply(TypedDict):
     """The layer times of a launch, and the mean time of a whole inference in each block."""
 

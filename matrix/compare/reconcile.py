@@ -107,7 +107,9 @@ def reconcile_with_ratios(summary: Summary) -> None:
             gap.baseline_ms, gap.candidate_ms = baseline.value, candidate.value
         _fit_frame(baseline, baseline.value)
         _fit_frame(candidate, candidate.value)
-        _fit_parts(comparison, baseline, candidate)
+        # The parts of a server's latency already add up to these values.
+        if not baseline.server:
+            _fit_parts(comparison, baseline, candidate)
         _fit_layers(comparison, candidate.value - baseline.value)
     if is_time:
         for measurement in summary.measurements:

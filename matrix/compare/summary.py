@@ -228,25 +228,31 @@ class LayerGap(StoredModel):
         return (self.candidate_ms or 0) - (self.baseline_ms or 0)
 
 
-class PartGap(StoredModel):
-    """The gap in one part of a program's frame."""
-
-    # None stands for the time between models.
-    model: str | None
-    baseline_ms: float
-    candidate_ms: float
-    # The interval of candidate_ms - baseline_ms.
-    low_ms: float | None = None
-    high_ms: float | None = None
-    share: float | None = None
-
-
 class CallSite(StoredModel):
     """The line of the user's own code from which a function is reached."""
 
     name: str
     file: str
     line: int
+
+
+RequestPartKind = Literal["queue", "loading", "inference", "other"]
+
+
+class PartGap(StoredModel):
+    """The gap in one part of a program's frame, or of a server's latency."""
+
+    # None stands for time outside the models.
+    model: str | None
+    # Set only for a server. For `loading`, `loaded_at` is the line that loads the model.
+    kind: RequestPartKind | None = None
+    loaded_at: CallSite | None = None
+    baseline_ms: float
+    candidate_ms: float
+    # The interval of candidate_ms - baseline_ms.
+    low_ms: float | None = None
+    high_ms: float | None = None
+    share: float | None = None
 
 
 class FunctionGap(StoredModel):

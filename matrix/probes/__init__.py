@@ -6,6 +6,7 @@ from matrix.probes.energy import EnergyProbe
 from matrix.probes.heap import HeapTrimProbe
 from matrix.probes.layers import LayerProbe
 from matrix.probes.native_samples import NativeSampleProbe
+from matrix.probes.request_parts import RequestPartsProbe
 from matrix.probes.stacks import StackProbe
 from matrix.probes.sustained import SustainedLoadProbe
 
@@ -15,6 +16,7 @@ PROBES: list[type[Probe]] = [
     SustainedLoadProbe,
     EnergyProbe,
     LayerProbe,
+    RequestPartsProbe,
     CounterProbe,
     NativeSampleProbe,
     StackProbe,

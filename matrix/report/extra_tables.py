@@ -293,7 +293,7 @@ def extra_tables(summary: Summary, workload: str) -> list[ReportTable]:
     ]
     compared = [comparison for comparison in summary.comparisons if comparison.workload == workload]
     tables += [
-        *server_tables(measured),
+        *server_tables(measured, compared),
         _precision_table(measured, compared),
         _energy_table(measured),
         _gpu_table(measured),

@@ -47,7 +47,10 @@ class _BreakdownRow:
 def label(entry: LayerOrPartGap) -> str:
     """Returns the shortened name of a layer with its operator, or the name of a part of a frame."""
     if isinstance(entry, PartGap):
-        return shorten_start(entry.model or OUTSIDE_INFERENCE, _MAX_LABEL_LENGTH)
+        model = shorten_start(entry.model or OUTSIDE_INFERENCE, _MAX_LABEL_LENGTH)
+        return {"queue": "waiting in a queue", "loading": f"loading {model}"}.get(
+            entry.kind or "", model
+        )
     name = shorten_start(entry.name, _MAX_LABEL_LENGTH)
     return f"{name} ({entry.op})" if entry.op and entry.op not in name else name
 
@@ -135,9 +138,9 @@ def location_clause(comparison: Comparison) -> str:
     if not comparison.parts:
         return _layer_clause(comparison.layers)
     first = comparison.parts[0]
-    if (first.share or 0) < _MAIN_SHARE:
+    if (first.share or 0) < _MAIN_SHARE or (first.kind and not is_significant(first)):
         return ""
-    location = f"in {label(first)}" if first.model else OUTSIDE_INFERENCE
+    location = f"in {label(first)}" if first.model else label(first)
     if opposing := _largest_opposing(comparison.parts):
         return f", led by {label(first)} and partly offset by {label(opposing)}"
     return f", {_amount(first.share or 0)} of it {location}"
@@ -210,7 +213,11 @@ def _remainder_rows(
 
 def _row(entry: LayerOrPartGap, comparison: Comparison) -> _BreakdownRow:
     name, remark = label(entry), ""
-    if isinstance(entry, PartGap):
+    if isinstance(entry, PartGap) and entry.kind and not is_significant(entry):
+        remark = ", within the noise"
+    elif isinstance(entry, PartGap) and entry.kind == "loading":
+        remark = f", at {entry.loaded_at.file}:{entry.loaded_at.line}" if entry.loaded_at else ""
+    elif isinstance(entry, PartGap):
         remark = _model_layer_clause(entry, comparison.layers) if (entry.share or 0) > 0 else ""
     else:
         name += _devices(entry) if len(_providers(comparison.layers)) > 1 else ""
@@ -225,7 +232,11 @@ def breakdown_lines(comparison: Comparison) -> list[ReportLine]:
     lines, functions = _layer_or_part_lines(comparison), function_lines(comparison)
     if not (lines and functions):
         return lines or functions
-    if comparison.parts and comparison.parts[0].model is None:
+    if (
+        comparison.parts
+        and comparison.parts[0].model is None
+        and comparison.parts[0].kind != "queue"
+    ):
         # Most of the gap is outside the models, so the functions say more and come first.
         has_models = len(comparison.parts) > 1
         return (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from matrix.compare.summary import Comparison, LoadFigures, Measurement, ServerFigures, Summary
 from matrix.metrics import MIN_SAMPLES_FOR_P99
-from matrix.report import words
+from matrix.report import gap_breakdown, words
 from matrix.report.sections import ReportSection, ReportTable, optional_section
 from matrix.report.words import format_change, number
 
@@ -103,14 +103,29 @@ def _request_table(servers: dict[str, ServerFigures]) -> ReportTable:
     return ReportTable("Each request", headers, rows, is_secondary=True)
 
 
-def server_tables(measured: list[Measurement]) -> list[ReportTable]:
-    """Returns the tables of the timed blocks, of the sustained load and of each request."""
+def _parts_table(compared: list[Comparison]) -> ReportTable:
+    rows = [
+        [
+            *(comparison.candidate, gap_breakdown.label(part)),
+            *(number(part.baseline_ms), number(part.candidate_ms)),
+        ]
+        for comparison in compared
+        for part in comparison.parts
+        if part.kind
+    ]
+    headers = ["candidate", "part of the latency", "baseline ms", "candidate ms"]
+    return ReportTable("Parts of the latency", headers, rows, is_secondary=True)
+
+
+def server_tables(measured: list[Measurement], compared: list[Comparison]) -> list[ReportTable]:
+    """Returns the tables of the timed blocks, the sustained load, each request and each part."""
     servers = {m.environment: m.server for m in measured if m.server}
     sustained = {name: server.sustained for name, server in servers.items() if server.sustained}
     return [
         _load_table("Timed blocks", dict(servers)),
         _load_table("Sustained load", sustained),
         _request_table(servers),
+        _parts_table(compared),
     ]
 
 
@@ -118,10 +133,17 @@ def method_sentences(summary: Summary) -> list[str]:
     """Returns the sentences that say what a server's figures mean."""
     if not _servers(summary.measurements):
         return []
+    has_parts = any(part.kind for comparison in summary.comparisons for part in comparison.parts)
+    split = (
+        "The parts of the latency were timed in a separate launch, and are scaled to the timed "
+        "latency. The time in a queue is the time outside the models under load, minus that time "
+        "for a request alone."
+    )
     return [
         "A latency is the time until the last byte of a successful response. An error has no "
         f"latency. A p99 needs {MIN_SAMPLES_FOR_P99} successful requests. The ratio compares "
         "mean latencies, so it can differ from the ratio of the medians (p50).",
         "CPU time is per request, and covers all the server's processes. The load generator's "
         "CPU time is measured separately. In a sustained load, the server is never paused.",
+        *[split] * has_parts,
     ]

@@ -146,8 +146,7 @@ class StoredResponse(StoredModel):
     request: NonNegativeInt
     status: int
     content_type: str = ""
-    content_encoding: str = ""
-    # The name of the file in outputs/ that holds the body. A very long body is cut short there.
+    # The name of the file in outputs/ that holds the decoded body. A very long body is cut short.
     body: str = Field(pattern=r"^\w[\w.]*$")
     # The length of the whole body.
     size: NonNegativeInt

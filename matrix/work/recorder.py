@@ -34,6 +34,7 @@ from matrix.results.samples import (
 from matrix.spec.flat_settings import redact_tree
 from matrix.work import WorkOpener, work_kind
 from matrix.work.base import Work
+from matrix.work.response_bodies import body_to_store
 
 
 def _summed(values: Iterable[int | None]) -> int | None:
@@ -141,8 +142,12 @@ class WorkerRecorder:
             self.record(responses=list(map(self._stored_response, responses)))
 
     def _stored_response(self, response: protocol.ResponseReply) -> StoredResponse:
-        name = self._run.store_by_hash("outputs", ".body", base64.b64decode(response["body"]))
-        return StoredResponse.model_validate({**response, "body": name})
+        received = base64.b64decode(response["body"])
+        body = body_to_store(received, response["content_encoding"])
+        name = self._run.store_by_hash("outputs", ".body", body)
+        # The size stays larger than the body if only the start of the body was received.
+        size = len(body) + response["size"] - len(received)
+        return StoredResponse.model_validate({**response, "body": name, "size": size})
 
     def _begin_launch(self, round_id: str, start: WorkerStart) -> None:
         self.start, self.round_id = start, text_hash(round_id, self.target.machine_identity)[:12]

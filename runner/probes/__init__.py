@@ -16,6 +16,7 @@ from .base import ProbeRunner
 PROBE_RUNNERS = {
     "layers": "LayerProbeRunner",
     "native_samples": "NativeSampleProbeRunner",
+    "request_parts": "RequestPartsProbeRunner",
     "stacks": "StackProbeRunner",
 }
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import statistics
 import time
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from ..process_tree import ProcessUsage
 from ..program.working_folder import choose_working_folder
@@ -30,6 +30,9 @@ from ..server.load import LoadPlan, LoadResult
 from ..server.process import ServerProcess
 from ..server.readiness import Readiness, describe_outcome, request_label, server_failure
 from .base import BlockRunner, LayerTimer, enter_sandbox
+
+if TYPE_CHECKING:
+    from ..program.tree.observer import StartupStep, TreeObserver
 
 _WARM_UP_SECONDS = 0.2
 # Under load, a request may take this fraction of the timeout, or this multiple of the time that
@@ -59,10 +62,8 @@ class ServerRunner(BlockRunner):
         assert self._sandbox.folder
         os.chdir(self._sandbox.folder)
         self._variables = server_variables(self._server)
-        if setup := self._job["setup"]:
-            from ..program.tree.observer import TreeObserver
-
-            self._variables = TreeObserver(self._sandbox, setup).variables(self._variables)
+        if self._job["setup"]:
+            self.observe_processes([])
         self._started: tuple[ServerProcess, Readiness] | None = None
         self._request_timeout = self._server["patience"]
         self._peak = 0
@@ -78,6 +79,21 @@ class ServerRunner(BlockRunner):
         options = request["job"]["sandbox"]
         self._generator = GeneratorClient(self._server, bool(options and options["in_container"]))
         return sandbox
+
+    def observe_processes(self, steps: Sequence[StartupStep]) -> TreeObserver:
+        """Installs the hooks in every Python process of the server, which must not have started."""
+        from ..program.tree.observer import TreeObserver
+
+        observer = TreeObserver(self._sandbox, self._job["setup"], steps)
+        self._variables = observer.variables(server_variables(self._server))
+        return observer
+
+    def run_observed_block(self, size: BlockSize, alone: bool) -> LoadResult:
+        """Sends one untimed block. With `alone`, a single client sends the requests."""
+        plan = self._plan(size["seconds"], size["least"], size["settle"])
+        result = self._send({**plan, "clients": 1, "rate": None} if alone else plan)
+        self._finish_background_work(0)
+        return result
 
     def _counters_match_timed_work(self) -> bool:
         # The process tree includes this worker, and may include the load generator.
@@ -235,7 +251,8 @@ class ServerRunner(BlockRunner):
         # "witnesses" holds the read-back values, which show that each setting took effect.
         description["witnesses"] = {
             "server": short_digest(server["run"]),
-            "server.requests": short_digest(server["requests"]),
+            # The query and the headers are left out, as a digest could confirm a guessed password.
+            "server.requests": short_digest(list(map(request_label, server["requests"]))),
             "server.concurrency": str(server["clients"]),
             "server.rate": str(server["rate"]),
         }

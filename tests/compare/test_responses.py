@@ -1,6 +1,5 @@
 """Responses are compared by structure, and only a real change counts as changed outputs."""
 
-import gzip
 import hashlib
 import io
 import json
@@ -126,13 +125,13 @@ def chat(name, text):
             {"id": f"{name}{launch}{repetition}", "boot": f"{name}{launch}", "t": t} for t in text
         ]
         events = "".join(f"data: {json.dumps(chunk)}\r\n\r\n" for chunk in chunks)
-        return gzip.compress((": ping\n\n" * launch + events + "data: [DONE]\n\n").encode())
+        return (": ping\n\n" * launch + events + "data: [DONE]\n\n").encode()
 
     return answer
 
 
 def test_fields_that_vary_are_listed_and_hide_no_other_change():
-    options = {"content_type": "text/event-stream; charset=utf-8", "content_encoding": "gzip"}
+    options = {"content_type": "text/event-stream; charset=utf-8"}
     same = compare(chat("old", "abc"), chat("new", "abc"), **options)
     assert (same.outputs, same.ignored) == ("match", ["events[].data.boot", "events[].data.id"])
     changed = compare(chat("old", "abc"), chat("new", "abd"), **options)

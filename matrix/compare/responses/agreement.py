@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from matrix.compare import outputs
 from matrix.compare.responses.field_changes import FieldChange, compare_field
-from matrix.compare.responses.fields import BODY, FieldValues, decompressed, split_into_fields
+from matrix.compare.responses.fields import BODY, FieldValues, split_into_fields
 from matrix.compare.summary import Agreement
 from matrix.results.samples import RecordedLaunch, StoredResponse
 
@@ -63,7 +63,6 @@ def _read_fields(side: AnsweringSide, responses: list[StoredResponse]) -> list[F
             return "the responses were not kept"
         if len(body) < response.size:
             return "a response is too long to be compared"
-        body = decompressed(body, response.content_encoding)
         fields.append(split_into_fields(body, response.content_type))
     return fields
 

@@ -10,7 +10,6 @@ import json
 import re
 import struct
 import wave
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
@@ -21,7 +20,7 @@ import numpy as np
 # audio samples, and `size` holds the length of compressed audio or video.
 ValueKind = Literal["structure", "number", "text", "signal", "size", "bytes"]
 BODY = "the body"
-_MAX_DECODED_BYTES = 64 * 1024**2
+_MAX_PIXELS = 2**24
 _MAX_DEPTH = 40
 # A list up to this length is often a record, such as a box and its score, whose positions have
 # different meanings and scales.
@@ -42,16 +41,6 @@ class ResponseField(NamedTuple):
 
 
 FieldValues = dict[ResponseField, Any]
-
-
-def decompressed(body: bytes, encoding: str) -> bytes:
-    """Returns the body without its Content-Encoding, or unchanged if that cannot be undone."""
-    if encoding.lower() in ("gzip", "x-gzip", "deflate"):
-        # The first value accepts the gzip and zlib formats, and the second accepts raw data.
-        for window_bits in (32 + zlib.MAX_WBITS, -zlib.MAX_WBITS):
-            with contextlib.suppress(zlib.error):
-                return zlib.decompressobj(window_bits).decompress(body, _MAX_DECODED_BYTES)
-    return body
 
 
 def _child_path(path: str, key: str) -> str:
@@ -158,7 +147,7 @@ def _pixel_count(body: bytes) -> int | None:
 
 
 def _image_fields(body: bytes) -> FieldValues | None:
-    if not 0 < (_pixel_count(body) or 0) <= _MAX_DECODED_BYTES // 4:
+    if not 0 < (_pixel_count(body) or 0) <= _MAX_PIXELS:
         return None
     import cv2
 
