@@ -197,7 +197,9 @@ def _first_inference_ms(launch: RecordedLaunch) -> float:
 
 
 METRICS = {
-    "latency": Metric("time", "ms", block_value=latency, is_warm_time=True, server_title="latency"),
+    "latency": Metric(
+        "time", "ms", block_value=latency, is_warm_time=True, server_title="mean latency"
+    ),
     "p99": Metric("p99", "ms", launch_value=_p99, samples=200, is_secondary=False),
     "jitter": Metric("jitter", "ms", launch_value=_jitter, samples=48, is_secondary=False),
     "throughput": Metric("time per result", "ms", block_value=time_per_result, is_warm_time=True),

@@ -1,8 +1,10 @@
 """Fits the parts of a report into one terminal screen. The most important parts get room first."""
 
+import itertools
 import re
 import shlex
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from matrix.report.fit import ReportPart, shorten_list, shorten_middle, show_what_fits
@@ -101,12 +103,18 @@ def _row_lines(start: str, last: str, is_fitted: bool) -> list[str]:
     ]
 
 
+def _row_starts(lines: list[ReportLine]) -> Iterator[str]:
+    """Yields each row without its last cell. Only rows that follow each other line up."""
+    for has_cells, group in itertools.groupby(lines, key=lambda line: bool(line.cells)):
+        if has_cells:
+            rows = [[line.text, *line.cells[:-1]] for line in group]
+            aligned = format_columns([], rows).splitlines()
+            width = max(map(len, aligned)) + _GUTTER
+            yield from (start.ljust(width) for start in aligned)
+
+
 def _entries(lines: list[ReportLine], is_fitted: bool) -> list[list[str]]:
-    rows = [[line.text, *line.cells] for line in lines if line.cells]
-    aligned = format_columns([], [row[:-1] for row in rows]).splitlines() if rows else []
-    width = max(map(len, aligned), default=0) + _GUTTER
-    starts = iter(start.ljust(width) for start in aligned)
-    entries = []
+    starts, entries = _row_starts(lines), []
     for line in lines:
         if line.cells:
             entries.append(_row_lines(next(starts), printable(line.cells[-1]), is_fitted))

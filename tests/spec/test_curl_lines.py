@@ -24,8 +24,6 @@ from matrix.spec.disclosure import DisclosurePolicy
 @pytest.fixture(autouse=True)
 def fresh_process(monkeypatch):
     monkeypatch.setattr(private_values, "_values_by_label", {})
-    monkeypatch.setattr(secrets, "_secret_values", set())
-    monkeypatch.setattr(secrets, "_output_only_secrets", set())
 
 
 @pytest.fixture
