@@ -53,6 +53,16 @@ def _load_runtime(module: str) -> None:
         ctypes.CDLL("libcudnn.so.9")
 
 
+def missing_library(module: str) -> str | None:
+    """Returns the name of a library that the runtime's CUDA code needs and cannot load."""
+    try:
+        _load_runtime(module)
+    except (OSError, AttributeError) as error:
+        match = re.match(r"(lib[\w.+-]+): cannot open shared object", str(error))
+        return match[1] if match else None
+    return None
+
+
 def _load_cudnn() -> None:
     match = re.search(r"(.*)/libcudnn\.so\.(\d+)", "\n".join(_loaded_cuda_libraries()))
     if not match:

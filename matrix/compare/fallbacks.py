@@ -1,20 +1,30 @@
-"""Warns when a workload asked for a GPU or another accelerator but ran without one."""
+"""Warns when a workload ran without an accelerator that it asked for, or left a GPU unused."""
 
 import re
 from collections.abc import Iterable, Iterator
 
+from matrix.compare.unused_gpu import CUDA_FALLBACK, ON_CUDA, find_unused_gpu
 from matrix.results.manifest import EnvironmentFingerprint
 from matrix.results.run_folder import RunFolder
 from matrix.results.samples import RecordedLaunch
 
 _FALLBACK = re.compile(r"(?:program\.(.*)\.)?fallback")
-_ON_CUDA = re.compile(r"(?i)cuda|tensorrt")
 _MAX_NAMES_LISTED = 3
 
 
 def _reported_fallbacks(side: EnvironmentFingerprint) -> Iterator[tuple[str, str]]:
+    # A model that the spec itself puts on the CPU needs no warning.
+    explained = {
+        model: unused.event
+        for unused in find_unused_gpu(side)
+        for model in unused.models
+        if unused.obstacles[0].kind != "cpu_setting"
+    }
+    yield from explained.items()
     for key, event in side.facts.items():
-        if match := _FALLBACK.fullmatch(key):
+        if (match := _FALLBACK.fullmatch(key)) and not (
+            match[1] in explained and CUDA_FALLBACK.fullmatch(event)
+        ):
             yield match[1] or side.workload, event
 
 
@@ -30,8 +40,8 @@ def _idle_providers(
     for layer in profile.layers if profile else ():
         devices.setdefault(layer.name.partition(": ")[0], set()).add(layer.provider)
     for model, providers in devices.items():
-        has_cuda = _ON_CUDA.match(side.facts.get(f"program.{model}.provider", ""))
-        if has_cuda and "CPU" in providers and not any(map(_ON_CUDA.match, providers)):
+        has_cuda = ON_CUDA.match(side.facts.get(f"program.{model}.provider", ""))
+        if has_cuda and "CPU" in providers and not any(map(ON_CUDA.match, providers)):
             yield model, "asked for CUDA and ran on the CPU: CUDA ran none of the layers."
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from matrix.engines.cuda_plan import CudaPlan, CudaRequirements
 from matrix.engines.formats import ModelFormat
+from matrix.engines.gpu_advice import GpuAdvice
 from matrix.engines.onnx_format import ONNX
 from matrix.engines.settings import EngineSettings
 from matrix.engines.source_builds import SourceBuild
@@ -55,6 +56,8 @@ class Engine:
     thread_variable: tuple[str, str] | None = None
     # What `matrix tune` can change in this runtime. None if it can change nothing.
     tuning: RuntimeTuning | None = None
+    # What to do when a program leaves a GPU unused. None if the runtime has no build with CUDA.
+    gpu_advice: GpuAdvice | None = None
     # The runtime's import name, and the distributions that provide that module, most common first.
     module = ""
     distributions: tuple[str, ...] = ()

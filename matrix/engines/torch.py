@@ -22,6 +22,7 @@ from matrix.engines.formats import (
     ModelInput,
     check_download_complete,
 )
+from matrix.engines.gpu_advice import GpuAdvice
 from matrix.engines.settings import EngineSettings
 from matrix.engines.torch_tuning import TorchTuning
 from matrix.errors import ConflictFixes, MatrixError, SettingsConflict
@@ -139,6 +140,12 @@ def _uses_torch_compile(settings: EngineSettings) -> bool:
 class TorchEngine(Engine):
     name = module = "torch"
     tuning = TorchTuning()
+    gpu_advice = GpuAdvice(
+        title="PyTorch",
+        build_fix="Install a build of torch with CUDA, which has no `+cpu` in its version",
+        request_fix='Move the model and its inputs to the GPU with `.to("cuda")`',
+        start_fix="Upgrade NVIDIA's driver, or install a build of torch for an older CUDA",
+    )
     binary_name_pattern = r"lib(torch|c10)"
     distributions = ("torch", "conda:pytorch")
     formats = (

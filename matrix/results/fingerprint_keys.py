@@ -24,7 +24,7 @@ _AFFECTS_SPEED = re.compile(
     r"|Intel IPP|NVIDIA CUDA|cuDNN|build type)"
 )
 _NOT_COMPARED = re.compile(
-    r"gpu\.now\..*|pools\..*|runtime|program_source|(program\..*\.)?fallback"
+    r"gpu\.now\..*|pools\..*|runtime|program_source|(program\..*\.)?(fallback|cuda_support)"
 )
 # The absence of these keys is not a difference. Some systems cannot report them, and older
 # fingerprints lack `vm`. A threaded program's first inputs depend on chance, and a module that one

@@ -112,6 +112,9 @@ class EnvironmentFingerprint(StoredModel):
     precision_tolerance: float | None = None
     # The time to build the TensorRT engines, in this run or in the run that cached them.
     tensorrt_build_ms: float | None = None
+    # The names of the machine's NVIDIA GPUs, and whether the environment was given any of them.
+    machine_gpus: list[str] = []
+    can_reach_gpu: bool = True
     # False if a second run of the baseline gave different outputs.
     repeatable: bool = True
     # The names of the files in outputs/ and graphs/. Each name is a hash of the content.

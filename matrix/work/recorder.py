@@ -11,6 +11,7 @@ from matrix.engines.formats import GraphNode
 from matrix.errors import EnvironmentFailure
 from matrix.launch.connection import LaunchTarget
 from matrix.machine.file_set import text_hash
+from matrix.machine.lookup import LOCAL_MACHINE, machine_of
 from matrix.protocol import (
     BlockReply,
     BlockSize,
@@ -259,6 +260,8 @@ class WorkerRecorder:
             untested_dimensions=list(inputs.untested_dimensions if inputs else ()),
             constant_inputs=list(inputs.constant if inputs else ()),
             **reported.model,
+            machine_gpus=self._machine_gpus(),
+            can_reach_gpu=target.environment.launcher.can_reach_gpu(target.settings),
             tensorrt_build_ms=tensorrt.ms if tensorrt else None,
             outputs=outputs,
             graph=run.store_by_hash("graphs", ".json", json.dumps(nodes).encode()),
@@ -285,6 +288,12 @@ class WorkerRecorder:
     def _read_back_values(self, description: DescriptionReply) -> dict[str, str]:
         values = description.get("witnesses")
         return {**redact_tree(values), **self._read_back_from_blocks} if values else {}
+
+    def _machine_gpus(self) -> list[str]:
+        """Asking another machine takes time, and only an application can leave a GPU unused."""
+        machine = machine_of(self.target.settings)
+        is_asked = machine is LOCAL_MACHINE or self.target.settings.application
+        return [gpu.name for gpu in machine.gpus] if is_asked else []
 
     def _gpu_state(self) -> dict[str, str]:
         reading = self._gpu or GpuReading()

@@ -7,6 +7,7 @@ from pathlib import Path
 from matrix.catalogue import default_cuda_for, load_catalogue, major
 from matrix.engines.base import BOOLEAN_VALUES, Engine, SettingProblem, is_on
 from matrix.engines.cuda_plan import CudaPlan, CudaRequirements
+from matrix.engines.gpu_advice import GpuAdvice
 from matrix.engines.onnx_format import ONNX, read_proto
 from matrix.engines.onnxruntime import gpu_wheels
 from matrix.engines.onnxruntime.ort_format import ORT
@@ -64,6 +65,14 @@ class OnnxRuntimeEngine(Engine):
     thread_option = "intra_op_num_threads"
     thread_variable = THREAD_VARIABLE
     tuning = OnnxRuntimeTuning()
+    gpu_advice = GpuAdvice(
+        title="onnxruntime",
+        build_fix=f"Install {_GPU_WHEEL} in place of onnxruntime",
+        request_fix='Create the session with `providers=["CUDAExecutionProvider"]`',
+        start_fix=f"Install the CUDA and cuDNN that this {_GPU_WHEEL} needs. If they come from "
+        "NVIDIA's wheels, the program must call `onnxruntime.preload_dlls()`",
+        rival_wheels=("onnxruntime", _GPU_WHEEL),
+    )
     options = {
         "graph_optimization_level": OPTIMIZATION_LEVELS + _NATIVE_LEVELS,
         "execution_mode": ("sequential", "parallel", "ort_sequential", "ort_parallel"),

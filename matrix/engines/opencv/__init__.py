@@ -9,6 +9,7 @@ from matrix.catalogue import (
 )
 from matrix.engines.base import BOOLEAN_VALUES, Engine, SettingProblem, is_on
 from matrix.engines.cuda_plan import CudaPlan
+from matrix.engines.gpu_advice import GpuAdvice
 from matrix.engines.opencv.source_build import plan_source_build
 from matrix.engines.opencv.tuning import OpenCVTuning
 from matrix.engines.settings import EngineSettings
@@ -22,6 +23,14 @@ _GUI_DISTRIBUTIONS = ("opencv-python", "opencv-contrib-python")
 class OpenCVEngine(Engine):
     name = "opencv"
     tuning = OpenCVTuning()
+    gpu_advice = GpuAdvice(
+        title="OpenCV",
+        build_fix="No wheel of OpenCV has CUDA, so compile OpenCV with `WITH_CUDA=ON` and "
+        "`OPENCV_DNN_CUDA=ON`",
+        request_fix="Call `setPreferableBackend(cv2.dnn.DNN_BACKEND_CUDA)` and "
+        "`setPreferableTarget(cv2.dnn.DNN_TARGET_CUDA)`",
+        start_fix="Run `matrix doctor --gpu`",
+    )
     binary_name_pattern = r"cv2\.|libopencv_"
     module = "cv2"
     distributions = (

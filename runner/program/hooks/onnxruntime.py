@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 import onnxruntime as ort
 
-from ... import cuda_driver
+from ... import cuda_driver, cuda_libraries, cuda_support
 from ...engines import ort_profile
 from ...engines.base import InputTensors, LayerTime, fallback_fact
 from ...engines.ort_options import READ_BACK, RECORDED, SHRINKAGE, pool_size
@@ -90,9 +90,11 @@ def _fallback_reason(provider: str) -> str:
         return f"this onnxruntime {ort.__version__} has no such provider. Install {build}"
     if is_cuda and (driver_error := cuda_driver.probe(0).get("fault")):
         return f"{driver_error}. Give the environment a GPU, and run `matrix doctor --gpu`"
+    library = cuda_libraries.missing_library("onnxruntime") if is_cuda else None
+    cause = f"{library} cannot be loaded" if library else "the provider failed; the log says why"
     if provider == "CUDA" and importlib.util.find_spec("nvidia"):
-        return "the provider failed; the log says why. NVIDIA's wheels need `preload_dlls()`"
-    return "the provider failed; the log says why"
+        return f"{cause}. NVIDIA's wheels need `preload_dlls()`"
+    return f"{cause}. Install that library, or add it to LD_LIBRARY_PATH" if library else cause
 
 
 class _SessionState:
@@ -122,11 +124,14 @@ class _SessionState:
 
     def facts(self) -> dict[str, str]:
         requested, running = self.requested, self._running
+        facts = dict(self.read_back)
+        if running == "CPU":
+            facts["cuda_support"] = cuda_support.onnxruntime_support(ort)
         if requested in ("CPU", running):
-            return dict(self.read_back)
+            return facts
         ran_on = "the CPU" if running == "CPU" else running
         return {
-            **self.read_back,
+            **facts,
             "fallback": fallback_fact(requested, _fallback_reason(requested), ran_on),
         }
 

@@ -12,6 +12,7 @@ from typing import Any, Callable, ContextManager, Sequence
 
 import cv2
 
+from ...cuda_support import opencv_support
 from ...engines.base import InputTensors, LayerTime
 from ...engines.opencv import layer_runs, simd_levels
 from ...engines.opencv_devices import (
@@ -96,6 +97,7 @@ class _NetState:
             "runtime": f"opencv {cv2.__version__}",
             "provider": placement.actual.provider,
             "fallback": placement.fallback(),
+            "cuda_support": opencv_support(cv2) if placement.actual.is_cpu else None,
             "threads": str(cv2.getNumThreads()),
             "simd": simd_levels(),
             **{name: str(value) for name, value in self.set_to.items() if name not in _SETTERS[:2]},

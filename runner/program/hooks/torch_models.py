@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ...cuda_support import torch_support
 from ...engines import torch_facts
 from ..models import ModelRecorder, ProgramModel
 
@@ -108,7 +109,11 @@ class WatchedModule:
             mode="train" if getattr(_unwrapped(module), "training", False) else "eval",
             autocast=_autocast_type(self.device_type),
         )
-        self.model.facts = self.facts.copy
+        self.model.facts = self._described
+
+    def _described(self) -> dict[str, str]:
+        is_on_cpu = self.device_type == "cpu"
+        return {**self.facts, **({"cuda_support": torch_support(torch)} if is_on_cpu else {})}
 
     def _read_weights(self, module: Any, arguments: tuple[Any, ...]) -> None:
         assert self.model
