@@ -6,7 +6,7 @@ from matrix.report.sections import ReportLine, ReportTable
 from matrix.report.words import format_change, has_gap, number, percent, signed, whole_percents
 
 _MAX_LISTED = 3
-_MAX_NAME_LENGTH, _MAX_FILE_LENGTH = 40, 32
+_MAX_NAME_LENGTH, _MAX_FILE_LENGTH = 40, 44
 # Other code may seem this much of the gap faster only because of sampling noise.
 _NOISE = 0.05
 _TITLES = {
@@ -25,15 +25,15 @@ def _caller(function: FunctionGap) -> str:
 
 
 def _line(function: FunctionGap, share: str) -> ReportLine:
-    name = shorten_start(function.name, _MAX_NAME_LENGTH)
     phrases = [
         share,
+        f"at {shorten_start(function.file, _MAX_FILE_LENGTH)}:{function.line}",
         f"{signed(function.candidate - function.baseline)} ms {_interval(function)}",
-        "with the functions that it calls" if function.includes_calls else "",
+        "with its callees" if function.includes_calls else "",
         f"reached from {_caller(function)}" if function.caller else "",
     ]
     return ReportLine(
-        f"{name} ({shorten_start(function.file, _MAX_FILE_LENGTH)}:{function.line})",
+        shorten_start(function.name, _MAX_NAME_LENGTH),
         (
             format_change(function.baseline, function.candidate, "ms"),
             ", ".join(filter(None, phrases)),
@@ -72,7 +72,7 @@ def function_table(comparison: Comparison) -> ReportTable:
     headers = ["function", "line", "baseline ms", "candidate ms", "interval", "share"]
     rows = [
         [
-            function.name + (" and its calls" if function.includes_calls else ""),
+            function.name + (" with its callees" if function.includes_calls else ""),
             f"{function.file}:{function.line}",
             number(function.baseline),
             number(function.candidate),

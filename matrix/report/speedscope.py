@@ -11,7 +11,7 @@ from matrix.results.run_folder import RunFolder
 
 SPEEDSCOPE_FILE = "stacks.speedscope.json"
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
-_OUTSIDE = ("(outside Python code)", "", 0)
+_OUTSIDE = ("(no Python stack)", "", 0)
 
 
 def render_speedscope(run: RunFolder, summary: Summary, mask: ValueMasker) -> str | None:

@@ -38,7 +38,7 @@ class StackProfile(StoredModel):
     # A tree of calls. Each node has its parent's index (-1 for a root), its frame's index, and the
     # number of samples that end there. Threads that work at the same time share a sample.
     nodes: list[tuple[int, NonNegativeInt, NonNegativeFloat]] = []
-    # The samples in which none of the work's Python code ran.
+    # The samples in which none of the work's Python code ran, or its stack could not be read.
     outside: NonNegativeFloat = 0
     not_sampled: str | None = None
 

@@ -38,7 +38,7 @@ def line_of(script, text):
 @pytest.fixture
 def compare(program):
     def compare(script, **options):
-        run, summary = program(script, PAIR, **{"frames": 15, "launches": 4, **options})
+        run, summary = program(script, PAIR, **{"frames": 25, "launches": 4, **options})
         return run, summary.comparisons[0]
 
     return compare

@@ -18,7 +18,7 @@ from matrix.work.recorder import WorkerRecorder
 
 # runner/tracer.py explains this variable.
 _TRACER = {"MATRIX_TRACER": "supervisor"}
-_MIN_SAMPLES = 10
+_MIN_SAMPLES = 3
 _NO_SAMPLER = "py-spy is not installed, or matrix does not run on Linux"
 _NO_TIME = "too little time was left. Measure with a larger --budget"
 _TOO_SHORT = "too little Python code ran while it was sampled"

@@ -82,18 +82,41 @@ class _SampledThread:
     waiting: _Counts = field(default_factory=lambda: defaultdict(float))
 
 
+def _with_callers_restored(
+    stacks: list[tuple[list[int], int]], frames: _Frames
+) -> list[tuple[list[int], int]]:
+    """Gives each incomplete stack of a thread the most frequent callers of its outermost function.
+
+    A generator that yields while py-spy reads the stack loses the link to its caller.
+    """
+    keys = [(frame["file"], frame["name"]) for frame in frames]
+    roots = {keys[s[0]] for s, _ in stacks if s and frames[s[0]]["name"] != "<module>"}
+    callers: defaultdict[tuple[str, str], Counter[tuple[int, ...]]] = defaultdict(Counter)
+    for stack, count in stacks:
+        for depth, index in enumerate(stack):
+            if keys[index] in roots and keys[index] != keys[stack[0]]:
+                callers[keys[index]][tuple(stack[:depth])] += count
+    restored = []
+    for stack, count in stacks:
+        seen = set()
+        while stack and (root := keys[stack[0]]) in callers and root not in seen:
+            seen.add(root)
+            stack = [*callers[root].most_common(1)[0][0], *stack]
+        restored.append((stack, count))
+    return restored
+
+
 def _read_thread(
     thread: ThreadStacks, all_frames: _Frames, stored: dict[int, StackFrame]
 ) -> _SampledThread:
     result = _SampledThread(thread["processes"], samples=sum(n for _, n in thread["stacks"]))
+    stacks = _with_callers_restored(thread["stacks"], all_frames)
     at_line: Counter[int] = Counter()
-    in_helper = 0
-    for indexes, count in filter(lambda entry: entry[0], thread["stacks"]):
+    for indexes, count in filter(lambda entry: entry[0], stacks):
         at_line[indexes[-1]] += count
-        in_helper += count * (all_frames[indexes[0]]["name"] != "<module>")
-        in_helper -= count * _is_standard(all_frames[indexes[0]], ("runpy.py",))
-    result.is_main = 2 * in_helper < result.samples
-    for indexes, count in thread["stacks"]:
+        root = all_frames[indexes[0]]
+        result.is_main |= root["name"] == "<module>" or _is_standard(root, ("runpy.py",))
+    for indexes, count in stacks:
         frames = _frames_of_the_work([all_frames[index] for index in indexes])
         if frames is None:
             continue
@@ -125,7 +148,7 @@ def _main_threads(threads: list[_SampledThread]) -> list[_SampledThread]:
 
 
 def divide_elapsed_time(samples: StackSamples) -> dict[Stack, float]:
-    """Returns the samples of each stack. The empty stack has the time outside Python code."""
+    """Returns the samples of each stack. The empty stack has the time without a stack."""
     stored: dict[int, StackFrame] = {}
     threads = [_read_thread(thread, samples["frames"], stored) for thread in samples["threads"]]
     main = _main_threads(threads)

@@ -1,0 +1,51 @@
+"""py-spy samples programs and servers in containers, without any privilege."""
+
+import pytest
+
+from tests.applications import OPEN, write_application
+
+WAIT = "import os, time\ndef wait():\n    time.sleep(float(os.environ.get('NAP', 0.003)))\n"
+UNPRIVILEGED = """
+assert os.getuid() == 1234
+assert "CapEff:\\t0000000000000000" in open("/proc/self/status").read()
+"""
+SERVER = """
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        wait()
+        self.send_response(200); self.send_header("Content-Length", "0"); self.end_headers()
+    def log_message(self, *_): pass
+ThreadingHTTPServer(("127.0.0.1", 8000), Handler).serve_forever()
+"""
+STAGE = WAIT + "def after(outputs, *_):\n    wait()\n    return outputs\n"
+PAIR = "environments: {a: {}, b: {env: {NAP: 0.04}}}\n"
+WORKS = {
+    "program": (
+        OPEN + WAIT + UNPRIVILEGED + "while True: frame(); wait()\n",
+        "program: python app.py",
+    ),
+    "child": (
+        OPEN + WAIT + UNPRIVILEGED + "while True: frame(); wait()\n",
+        "program: sh -c 'python app.py; true'",
+    ),
+    "server": (
+        WAIT + UNPRIVILEGED + SERVER,
+        "server: {run: python app.py, requests: ['curl localhost:8000/']}",
+    ),
+    "stage": (STAGE, "model: det.onnx\nstages: {postprocess: 'app.py:after'}"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("work", WORKS)
+def test_a_slow_function_is_found_in_a_container(matrix, runtime_image, one_launch, work):
+    script, setting = WORKS[work]
+    write_application(matrix.folder, script)
+    spec = f"launcher: docker\nimage: {runtime_image}\nuser: '1234'\n{setting}\n{PAIR}"
+    _, summary = one_launch(spec, frames=25, launches=4)
+    [comparison] = summary.comparisons
+    assert comparison.function_notes == []
+    function = comparison.functions[0]
+    assert (function.name, function.file, function.caller.file) == ("wait", "app.py", "app.py")
+    assert function.share > 0.7
