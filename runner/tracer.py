@@ -14,13 +14,20 @@ _VARIABLE = "MATRIX_TRACER"
 _PR_SET_PTRACER = 0x59616D61
 
 
+def is_sampled_launch() -> bool:
+    return bool(os.environ.get(_VARIABLE))
+
+
 def allow_stack_sampler() -> None:
     """Names the supervisor as the tracer of this process and its forks, in a sampled launch."""
-    tracer = os.environ.get(_VARIABLE)
-    if not tracer:
+    if not is_sampled_launch():
         return
-    import ctypes
-
+    try:
+        import ctypes
+    except ImportError:
+        # A Python without ctypes can still be sampled on a system without Yama.
+        return
+    tracer = os.environ[_VARIABLE]
     pid = int(tracer) if tracer.isdigit() else os.getppid()
     os.environ[_VARIABLE] = str(pid)
     prctl = ctypes.CDLL(None).prctl

@@ -71,9 +71,10 @@ class StackProbe(Probe):
         )
         return StackAnalysis(baseline, candidate, pair.judgement.verdict, gap.interval)
 
-    def _sample(
+    def sample_launch(
         self, group: JudgedGroup, recorder: WorkerRecorder, phase: ProgramPhase | None
     ) -> StackProfile:
+        """Runs one launch of an environment under py-spy."""
         files = recorder.target.work_files
         assert files.stack_sampler
         try:
@@ -110,7 +111,7 @@ class StackProbe(Probe):
             group.show_progress(f"sampling Python stacks, launch {analysis.launches + 1}")
             # The order is A B and then B A, so that a steady drift favours neither side.
             for recorder in recorders[:: -1 if analysis.launches % 2 else 1]:
-                profile = self._sample(group, recorder, gap.phase)
+                profile = self.sample_launch(group, recorder, gap.phase)
                 self.store(recorder, profile)
                 if profile.not_sampled:
                     return

@@ -29,8 +29,8 @@ _POOLS = (
     "concurrent/futures/process.py",
     "multiprocessing/pool.py",
 )
-# The hooks wrap a runtime's calls, so their time is the time of native code.
-_HOOKS = "program/hooks/"
+# These files of the runner only wrap the work's calls, so the time below them is the work's time.
+_WRAPPERS = ("program/hooks/", "program/imports.py")
 
 _Frames = list[SampledFrame]
 _Counts = defaultdict[Stack, float]
@@ -50,7 +50,7 @@ def _frames_of_the_work(frames: _Frames) -> _Frames | None:
     if outside_standard and (innermost := outside_standard[-1])["origin"] == "matrix":
         if all(frame["origin"] == "matrix" for frame in outside_standard):
             return []
-        if not innermost["file"].startswith(_HOOKS):
+        if not innermost["file"].startswith(_WRAPPERS):
             return None
     return [f for f in frames if f["origin"] != "matrix" and not _is_standard(f, _LAUNCHERS)]
 

@@ -36,7 +36,7 @@ def _attach_fault(output: str) -> str:
     if re.search("permission denied|not permitted", output, re.IGNORECASE):
         return "this system does not let py-spy read another process (kernel.yama.ptrace_scope)"
     if "No python processes found" in output:
-        return "py-spy cannot read this Python, or the system does not let it read another process"
+        return "py-spy found no Python process that it can read"
     message = " ".join(output.split())[:_MAX_MESSAGE_LENGTH]
     return f"py-spy failed ({message or 'it gave no reason'})"
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ...protocol import BlockingCall, FrameOrigin, SampledFrame
 
 _MAX_FILE_BYTES = 2**22
-_RUNNER = re.compile(r".*/matrix_runner/(.*)|.*/\.runner\.pyz/(.*)")
+_RUNNER = re.compile(r".*/matrix_runner/(.*)|.*/(?:\.runner\.pyz|\.observer-\w+)/(.*)")
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(?:[^/]+\.egg/)?(.*)")
 _STANDARD = re.compile(r".*/lib(?:64)?/python3\.\d+t?/(.*)")
 _UNNAMED_SCOPE = re.compile(r"\.?<\w+>")
@@ -28,9 +28,9 @@ _DEFINITION = re.compile(r"(?:async\s+)?(def|class)\s+(\w+)")
 # `dict.get` and `str.join` need a positional argument, which the waiting methods seldom get.
 _WAIT = re.compile(
     r"\b(?:wait\w*|select|poll|_?accept|acquire|system|pause|run_until_complete|run_forever)\("
-    r"|\.(?:get|join|result)\(\s*(?:\)|block\b|timeout\b|True\b)"
+    r"|\.(?:get|join|result)\(\s*(?:\)|block\b|timeout\b|True\b)|\biter\([\w.]*\bget,"
 )
-_SLEEP_OR_READ = re.compile(r"\b(?:sleep|recv\w*|read\w*|input)\(")
+_SLEEP_OR_READ = re.compile(r"\b(?:sleep|recv\w*|read\w*|input)\(|\bin [\w.]*std(?:in|out|err):")
 # A line's hash only tells the lines of one function apart. It is too short to confirm a guess at
 # the line's text.
 _LINE_HASHES = 2**12
