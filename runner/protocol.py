@@ -7,13 +7,17 @@ in `WorkerReplies`.
 
 from __future__ import annotations
 
-from typing import Any, List, Literal, Sequence, Tuple, TypedDict, Union
+from typing import Any, List, Literal, NamedTuple, Sequence, Tuple, TypedDict, Union
 
 MESSAGE_MARKER = b"@@matrix "
 # The provider name in a layer row that is a copy between the host and the device.
 COPY_PROVIDER = "copy"
 # Outputs are compared for at most this many inputs. One pass over all inputs is called a cycle.
 MAX_COMPARED_INPUTS = 4
+# The names of the outputs that stand for what a program printed begin with these words.
+PRINTED_OUTPUT = "standard output"
+# A digest of a printed line without its decimal numbers, and those numbers.
+PrintedLine = Tuple[str, List[float]]
 # A graph node's name, operator, inputs and outputs.
 NodeMessage = Tuple[str, str, List[str], List[str]]
 
@@ -125,10 +129,20 @@ class FolderJob(TypedDict):
     prefers_folder: bool
 
 
-class ProgramJob(FolderJob):
-    """A user's Python program to time."""
+class CommandLineJob(FolderJob):
+    """A command line of the user's, and the folders in which it may run."""
 
-    # The path of a script, or the name of a module.
+    run: Sequence[str]
+    # The environment's own Python, or None to search PATH for it.
+    python: str | None
+
+
+class ProgramJob(CommandLineJob):
+    """A user's program to time."""
+
+    # The function that the user has named as the unit of work.
+    frame: str | None
+    # The path of a script or an executable, or the name of a module.
     target: str
     is_module: bool
     arguments: Sequence[str]
@@ -153,12 +167,9 @@ class RequestJob(TypedDict):
     body: str
 
 
-class ServerJob(FolderJob):
+class ServerJob(CommandLineJob):
     """A user's HTTP server to time."""
 
-    run: Sequence[str]
-    # The environment's own Python, or None to search PATH for it.
-    python: str | None
     requests: list[RequestJob]
     # The request that succeeds once the server is ready.
     ready: RequestJob | None
@@ -247,6 +258,27 @@ class BlockSize(TypedDict):
     counts: Sequence[int] | None
 
 
+class FrameLead(NamedTuple):
+    """What marks a program's frames. Messages and stored results hold its text form.
+
+    `model` is the calls of the model `name` in the worker's own process, and `children` is those
+    calls in any process. Without a name, the first model that is called leads. `function` is the
+    calls of `MODULE:FUNCTION`. With `run`, the whole run is one frame. A `survey` is an untimed
+    launch that chooses one of the other kinds.
+    """
+
+    kind: str
+    name: str = ""
+
+    @classmethod
+    def parse(cls, text: str | None) -> FrameLead:
+        kind, separator, name = (text or "").partition("//")
+        return cls(kind, name) if separator else cls("model", kind)
+
+    def __str__(self) -> str:
+        return self.name if self.kind == "model" else f"{self.kind}//{self.name}"
+
+
 class FrameWindow(TypedDict):
     """The limits at which a program is stopped, unless the program ends sooner.
 
@@ -260,7 +292,7 @@ class FrameWindow(TypedDict):
     steady_seconds: float
     # The timeout, in seconds, for the first two frames.
     patience: float
-    # The model whose calls marked the start of each frame in an earlier launch.
+    # The `FrameLead` that marked the start of each frame in an earlier launch.
     lead: str | None
     # Whether to copy the program's first model calls, which give its outputs and layers.
     keeps_calls: bool
@@ -313,7 +345,7 @@ class PrepareRequest(TypedDict):
 class SimpleRequest(TypedDict):
     """A request with no arguments."""
 
-    op: Literal["preload", "load", "compile", "identify", "describe", "more_outputs"]
+    op: Literal["preload", "load", "compile", "identify", "describe", "more_outputs", "next_lead"]
 
 
 class BuildTensorRtRequest(TypedDict):
@@ -338,6 +370,24 @@ class FreeRunRequest(TypedDict):
 
     op: Literal["run_freely"]
     window: FrameWindow
+
+
+class InspectRequest(TypedDict):
+    """Runs a program in child processes, untimed, so that the processes describe themselves.
+
+    The fields after `times_layers` come from the timed launch.
+    """
+
+    op: Literal["inspect"]
+    window: FrameWindow
+    # The time limit.
+    seconds: float
+    times_layers: bool
+    models: list[str]
+    # Each model's calls and time in one frame. The key "" holds the time outside all models.
+    calls: dict[str, float]
+    frame_ms: dict[str, float]
+    printed: list[PrintedLine]
 
 
 class ProbeRequest(TypedDict):
@@ -414,7 +464,13 @@ class ScriptReply(TypedDict):
 
 
 WorkRequest = Union[
-    SimpleRequest, BuildTensorRtRequest, BlockRequest, FreeRunRequest, ProbeRequest, ScriptRequest
+    InspectRequest,
+    SimpleRequest,
+    BuildTensorRtRequest,
+    BlockRequest,
+    FreeRunRequest,
+    ProbeRequest,
+    ScriptRequest,
 ]
 WorkerRequest = Union[PrepareRequest, WorkRequest]
 
@@ -598,6 +654,19 @@ class BlockReply(_BlockReply, total=False):
     requests: RequestsReply
 
 
+class ModelOpeningsReply(TypedDict):
+    """How often one line of the user's code opened one model, and the total time that took."""
+
+    model: str
+    file: str
+    line: int
+    function: str
+    count: int
+    # The openings after the start-up.
+    later: int
+    ms: float
+
+
 class FreeRunReply(TypedDict):
     """The result of one launch of a program. A program that has only paused replies None."""
 
@@ -615,7 +684,7 @@ class FreeRunReply(TypedDict):
     blocked_ms: float | None
     # The first dimension of the program's first model input.
     batch: int | None
-    # The model whose calls mark the start of each frame.
+    # The `FrameLead` that marks the start of each frame.
     lead: str | None
     # The number of the CUDA device that the models actually ran on.
     gpu: int | None
@@ -626,6 +695,14 @@ class FreeRunReply(TypedDict):
     # The existing files that the program changed, if the job asked to record them.
     changed_files: list[str]
     pid: int
+    # The launch's time in `imports`, `model_loading`, `first_inference` and `rest`.
+    parts_ms: dict[str, float]
+    openings: list[ModelOpeningsReply]
+    # The number of processes that ran frames, and the models that were called.
+    processes: int
+    models: list[str]
+    # The standard output of a program that has ended without calling a model.
+    printed: list[PrintedLine]
 
 
 class ProgramModelsReply(TypedDict):

@@ -18,6 +18,7 @@ from matrix.cli.work_options import (
     AllowNetworkOption,
     AllowWritesOption,
     ConcurrencyOption,
+    FrameOption,
     ModelOption,
     ProgramArgument,
     RateOption,
@@ -35,6 +36,7 @@ def tune(
     ],
     program: ProgramArgument = None,
     model: ModelOption = None,
+    frame: FrameOption = None,
     requests: RequestOption = None,
     concurrency: ConcurrencyOption = None,
     rate: RateOption = None,
@@ -64,7 +66,9 @@ def tune(
     from matrix.results.run_folder import RunFolder
     from matrix.spec.assignments import parse_settings
 
-    work = WorkArguments(program, model, requests, concurrency, rate, allow_writes, allow_network)
+    work = WorkArguments(
+        program, model, requests, concurrency, rate, allow_writes, allow_network, frame
+    )
     settings = work.settings(parse_settings(shared or []))
     spec = with_budget(tune_spec(target, settings, objective, default_launcher_with_note), budget)
     with investigation_progress(as_json) as progress:

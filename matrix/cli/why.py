@@ -18,6 +18,7 @@ from matrix.cli.work_options import (
     AllowNetworkOption,
     AllowWritesOption,
     ConcurrencyOption,
+    FrameOption,
     ModelOption,
     ProgramArgument,
     RateOption,
@@ -42,6 +43,7 @@ def why(
     ],
     program: ProgramArgument = None,
     model: ModelOption = None,
+    frame: FrameOption = None,
     requests: RequestOption = None,
     concurrency: ConcurrencyOption = None,
     rate: RateOption = None,
@@ -67,7 +69,9 @@ def why(
     from matrix.results.run_folder import SPEC_FILE, RunFolder
     from matrix.spec.assignments import parse_settings
 
-    work = WorkArguments(program, model, requests, concurrency, rate, allow_writes, allow_network)
+    work = WorkArguments(
+        program, model, requests, concurrency, rate, allow_writes, allow_network, frame
+    )
     settings = work.settings(parse_settings(shared or []))
     spec = why_spec(fast, slow, settings, default_launcher_with_note)
     with investigation_progress(as_json) as progress:

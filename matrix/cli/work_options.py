@@ -43,6 +43,14 @@ RateOption = Annotated[
         "--rate", metavar="N", help="Send N requests a second, however slow the responses are."
     ),
 ]
+FrameOption = Annotated[
+    str | None,
+    typer.Option(
+        "--frame",
+        metavar="MODULE:FUNCTION",
+        help="The function of which one call is one unit of the program's work.",
+    ),
+]
 AllowWritesOption = Annotated[
     bool, typer.Option("--allow-writes", help="Let the program change your files, in every launch.")
 ]
@@ -62,10 +70,11 @@ class WorkArguments:
     rate: float | None = None
     allow_writes: bool = False
     allow_network: bool = False
+    frame: str | None = None
 
     def settings(self, shared: dict[str, Any]) -> dict[str, Any]:
         """Returns the settings of the work, overridden by `shared`, the settings from --set."""
-        if bool(self.program or self.requests) == bool(self.model):
+        if self.model and (self.program or self.requests):
             raise MatrixError(
                 "name one thing to run: either `-- python app.py ARGS`, `--model FILE.onnx` or "
                 "`--request 'curl ...'`."
@@ -74,16 +83,22 @@ class WorkArguments:
             raise MatrixError("--concurrency and --rate apply to a server. Add --request.")
         if self.model and (self.allow_writes or self.allow_network) and "command" not in shared:
             raise MatrixError("--allow-writes and --allow-network apply to a program, not a model.")
-        section = "server" if self.requests else "program" if self.program else "command"
+        if self.frame and (self.model or self.requests):
+            raise MatrixError("--frame applies to a program, not to a model or a server.")
+        section = "server" if self.requests else "command" if self.model else "program"
         work: dict[str, Any] = {
             "model": self.model,
             section: self.program or None,
+            "program.frame": self.frame,
             "server.requests": self.requests or None,
             "server.concurrency": None if self.concurrency is None else str(self.concurrency),
             "server.rate": None if self.rate is None else f"{self.rate:g}",
             f"{section}.allow_writes": self.allow_writes or None,
             f"{section}.allow_network": self.allow_network or None,
         }
+        if section == "program" and not self.program:
+            # This key asks for a program, whose command then comes from the deployment.
+            work["program.folder"] = "."
         if section == "program" and "program.stdin" not in shared:
             work["program.stdin"] = save_piped_input()
         return {key: value for key, value in work.items() if value is not None} | shared

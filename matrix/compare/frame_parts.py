@@ -38,6 +38,12 @@ def model_figures(blocks: list[TimedBlock]) -> tuple[list[ModelFigures] | None, 
     return models, parts[None]
 
 
+def frame_function(launches: list[RecordedLaunch]) -> str | None:
+    """Returns the function whose calls were the frames, if a function marked them."""
+    run = launches[0].start.free
+    return run.frame_lead.name if run and run.frame_lead.kind == "function" else None
+
+
 def part_gaps(
     baseline: list[RecordedLaunch], candidate: list[RecordedLaunch], has_gap: bool
 ) -> list[PartGap]:

@@ -10,6 +10,7 @@ import numpy as np
 from matrix.compare import output_kinds, predictions
 from matrix.compare.summary import Agreement
 from matrix.engines import engine_of_fingerprint
+from matrix.protocol import PRINTED_OUTPUT
 from matrix.results.manifest import EnvironmentFingerprint
 
 OUTPUT_TOLERANCE = 1e-3
@@ -143,6 +144,8 @@ def _describe_mismatch(expected: Any, actual: Any) -> str:
     """Describes a difference that no tolerance covers."""
     if _are_floats(expected, actual):
         return "has NaN or infinity in different positions on the two sides"
+    if expected.size == 1:
+        return "is not the same on the two sides"
     changed = sum(int(np.sum(old != new)) for old, new in _chunks(expected, actual))
     return f"differs in {changed:,} of its {expected.size:,} values, which must be equal"
 
@@ -181,7 +184,11 @@ def compare_outputs(
     `loss` is the tolerance for reduced precision. If `loss` is given, it limits the error of each
     tensor as a whole, and single values may be far off.
     """
-    in_order = not any(_PER_INPUT_MARKER in name for name in (*baseline, *candidate))
+    in_order = not any(
+        # A printed line is left out on a side where the line varies between launches.
+        _PER_INPUT_MARKER in name or name.startswith(PRINTED_OUTPUT)
+        for name in (*baseline, *candidate)
+    )
     if in_order and not baseline.keys() & candidate.keys() and len(baseline) == len(candidate):
         # Another format of the same model may give the outputs different names.
         candidate = dict(zip(baseline, candidate.values(), strict=True))

@@ -10,7 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from matrix.compare.program_verdict import LaunchPairs, are_frames_alike, phase_value
+from matrix.compare.program_verdict import (
+    LaunchPairs,
+    are_frames_alike,
+    has_only_whole_runs,
+    phase_value,
+)
 from matrix.compare.summary import GapPattern, PhaseGap
 from matrix.compare.verdict import INTERIM_ANALYSES, Judgement, Thresholds, Verdict
 from matrix.metrics import Metric
@@ -32,7 +37,7 @@ def phase_gaps(
     """Returns the gap in each phase. The times are geometric means, so they divide to the ratio."""
     gaps = []
     for name, interval in judgement.phases.items() if metric.is_warm_time else ():
-        if name == "steady" and not are_frames_alike(pairs):
+        if name == "steady" and (has_only_whole_runs(pairs) or not are_frames_alike(pairs)):
             continue
         figure = phase_value(name, metric)
         old, new = (

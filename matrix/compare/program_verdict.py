@@ -32,6 +32,12 @@ def runs_freely(pairs: LaunchPairs) -> bool:
     return any(launch.start.free for pair in pairs[:1] for launch in pair)
 
 
+def has_only_whole_runs(pairs: LaunchPairs) -> bool:
+    """Returns whether the program has no frames, so that each launch is one time."""
+    runs = [launch.start.free for pair in pairs[:1] for launch in pair]
+    return bool(runs) and all(run and run.frame_lead.kind == "run" for run in runs)
+
+
 def phase_value(phase: ProgramPhase, metric: Metric) -> Callable[[RecordedLaunch], float | None]:
     """Returns a function that reads a phase's value. Start-up and whole run are in milliseconds."""
     figures: dict[ProgramPhase, Callable[[RecordedLaunch], float | None]] = {
@@ -237,6 +243,8 @@ def judge_program(
     phase_names: tuple[ProgramPhase, ...] = (
         ("startup", "steady", "whole") if metric.is_warm_time else ("steady",)
     )
+    if metric.is_warm_time and has_only_whole_runs(pairs):
+        phase = "whole"
     logs = {name: phase_log_ratios(phase_value(name, metric), pairs) for name in phase_names}
     phases = {
         name: _interval(phase_logs, thresholds) for name, phase_logs in logs.items() if phase_logs

@@ -28,6 +28,17 @@ def _free_run_scope(launches: list[RecordedLaunch], pilots: list[RecordedLaunch]
     return f"{text}. Later frames and the program's end were not measured"
 
 
+def _program_scope(launches: list[RecordedLaunch], pilots: list[RecordedLaunch]) -> str:
+    run = launches[0].start.free
+    assert run
+    kind, name = run.frame_lead
+    if kind == "run":
+        return "over whole runs, from the program's start to its end"
+    text = _free_run_scope(launches, pilots)
+    text += f". A frame is one call of {name}, until the next call" if kind == "function" else ""
+    return text + (f". The frames ran in {run.processes} processes" if run.processes > 1 else "")
+
+
 def _paused_run_scope(launches: list[RecordedLaunch]) -> str:
     """Describes a run of an older matrix version, which paused the program between frames."""
     # The environments normally took turns every few frames. This program had too few frames for
@@ -88,7 +99,7 @@ def describe_scope(
     if launches[0].blocks[0].requests:
         parts, units = _server_conditions(settings, fingerprint), "requests"
     elif launches[0].start.free:
-        parts = [_free_run_scope(launches, pilots)]
+        parts = [_program_scope(launches, pilots)]
     elif "program" in settings:
         parts = [_paused_run_scope(launches)]
     else:

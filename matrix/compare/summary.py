@@ -228,6 +228,18 @@ class LayerGap(StoredModel):
         return (self.candidate_ms or 0) - (self.baseline_ms or 0)
 
 
+class RunPartGap(StoredModel):
+    """The gap in one part of a program's whole run."""
+
+    part: Literal["imports", "model_loading", "first_inference", "rest"]
+    baseline_ms: float
+    candidate_ms: float
+    # The interval of candidate_ms - baseline_ms.
+    low_ms: float | None = None
+    high_ms: float | None = None
+    share: float | None = None
+
+
 class CallSite(StoredModel):
     """The line of the user's own code from which a function is reached."""
 
@@ -507,6 +519,9 @@ class Comparison(StoredModel):
     agreement: Agreement | None = None
     other_gaps: list[SideGap] = []
     parts: list[PartGap] = []
+    run_parts: list[RunPartGap] = []
+    # The function, as MODULE:FUNCTION, whose calls were a program's frames.
+    frame: str | None = None
     # The Python functions that hold the gap, the largest gap first.
     functions: list[FunctionGap] = []
     # Why Python stacks were not sampled, or why no function is named.

@@ -181,6 +181,7 @@ class Experimenter:
         self._began = time.monotonic()
         self._spent_seconds = 0.0
         self._by_totals = False
+        self._lead: str | None = None
         # Until a gap is established, each screening chooses its own number of rounds.
         self._screening_rounds: int | None = None
         # For a program: the phase that has the gap, and the frames that a launch needs to show it.
@@ -259,6 +260,7 @@ class Experimenter:
             # `budget` is this experiment's target. A program's launches never exceed `limit`.
             limit=budget_left,
             frames=options.frames or self._frames,
+            lead=self._lead,
             seed=self._spec.run.seed + self.measurement_count,
         )
         build_and_measure(prepared, run, self._progress, options, self._supervisors)
@@ -344,6 +346,8 @@ class Experimenter:
         # frame count at which a launch stops.
         if judgement and judgement.phase and (free := pairs[0][0].start.free):
             self._follow_phase(judgement.phase, pairs, free.window)
+            # An experiment may change the models, but must divide the run in the same way.
+            self._lead = None if free.frame_lead.kind == "model" else free.lead
         return dataclasses.replace(experiment, by_totals=self._by_totals)
 
     def _follow_phase(

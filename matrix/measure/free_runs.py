@@ -17,7 +17,7 @@ from matrix.compare.verdict import INTERIM_ANALYSES, Judgement, pair_launches
 from matrix.errors import MatrixError
 from matrix.launch.connection import LaunchTarget
 from matrix.launch.job import frame_window
-from matrix.measure import block_sizes, frame_windows
+from matrix.measure import block_sizes, frame_leads, frame_windows
 from matrix.measure.forecast import loading_seconds
 from matrix.measure.group import EnvironmentGroup
 from matrix.measure.options import MeasureOptions
@@ -87,8 +87,8 @@ class FreeRunScheduler:
         self._probe_seconds = 0.0
         self._window = options.frames
         self._pilot_seconds = 0.0
-        # The model whose calls divide a program's run into frames. Stored results name it `lead`.
-        self._frame_model: str | None = None
+        # The `FrameLead` that divides a program's run into frames.
+        self._lead = options.lead
         self._continue_earlier_launches()
 
     def _series(self, recorder: WorkerRecorder) -> ResultSeries:
@@ -106,7 +106,7 @@ class FreeRunScheduler:
                     "cannot be combined. Run without --resume."
                 )
             program_run = launch.start.free
-            self._window, self._frame_model = (
+            self._window, self._lead = (
                 program_run.window if program_run.ended else program_run.frames,
                 program_run.lead,
             )
@@ -116,6 +116,14 @@ class FreeRunScheduler:
     def _is_reversed(self) -> bool:
         """The order is A B and then B A, so that a steady drift favours neither environment."""
         return (self._launch_rounds + self._options.seed) % 2 == 1
+
+    @property
+    def _is_in_worker(self) -> bool:
+        """Whether the workers run the program themselves, so that they can be sampled."""
+        programs = (
+            recorder.work for recorder in self._group.recorders if recorder.work.runs_freely
+        )
+        return not any(work.ran_in_children for work in programs)
 
     @property
     def _launch_count(self) -> int:
@@ -152,7 +160,7 @@ class FreeRunScheduler:
         if not self._can_afford_probes(seconds * len(self._group.recorders)):
             return
         began = self._options.clock()
-        can_sample = may_sample and not recorder.launch.has_ended
+        can_sample = may_sample and not (recorder.launch.has_ended or recorder.work.ran_in_children)
         for probe in self._group.probes:
             if can_sample or not probe.needs_running_work:
                 probe.record_after_free_run(recorder)
@@ -181,7 +189,7 @@ class FreeRunScheduler:
         if recorder.work.runs_freely:
             recorder.start_free_run(round_id, window)
             assert recorder.start.free
-            self._frame_model = self._frame_model or recorder.start.free.lead
+            self._lead = self._lead or recorder.start.free.lead
         else:
             self._launch_in_blocks(recorder, round_id)
         recorder.request_description()
@@ -214,11 +222,18 @@ class FreeRunScheduler:
         def launch(recorder: WorkerRecorder) -> None:
             self._progress.status(f"Measuring {group.workload}: {title}, {recorder.target.name}")
             seconds, steady = limits(done)
-            window = frame_window(frames, seconds, self._frame_model, layers, steady_seconds=steady)
+            window = frame_window(frames, seconds, self._lead, layers, steady_seconds=steady)
             self._launch(recorder, round_id, window)
             done.append(recorder)
 
         group.each_in_order(launch, self._is_reversed)
+        runs = [recorder.start.free for recorder in done if recorder.start.free]
+        if lead := frame_leads.common_lead([run.lead for run in runs]):
+            # These launches are never marked as complete, so they do not count.
+            self._lead = lead
+            self._run_launch_round(title, frames, limits)
+            return
+        self._lead = runs[0].lead if runs and not self._is_in_worker else self._lead
         self._launch_rounds += 1
         self._launch_round_seconds = (
             self._options.clock() - began - self._probe_seconds + earlier_probe_seconds
@@ -312,7 +327,7 @@ class FreeRunScheduler:
         )
         pause_frames = math.ceil(_SLICE_MS / max(shortest_ms, 1e-3))
         window = frame_window(
-            frames, seconds / len(group.recorders), self._frame_model, pauses_every=pause_frames
+            frames, seconds / len(group.recorders), self._lead, pauses_every=pause_frames
         )
         self._progress.status(f"Measuring {group.workload}: {title}, taking turns")
         group.replace_used_containers()
@@ -387,7 +402,7 @@ class FreeRunScheduler:
         launches = self._series(recorders[0]).launches[:FIRST_ANALYSIS_LAUNCHES]
         watching = (probe for probe in self._group.probes if probe.needs_running_work)
         probes = [probe for probe in watching if not any(map(probe.has_recorded, launches))]
-        if not (has_gap and probes):
+        if not (has_gap and probes and self._is_in_worker):
             return
         starts = sum(
             recorder.launch.elapsed_ms - recorder.launch.steady_ms for recorder in recorders

@@ -36,6 +36,8 @@ class MeasureOptions:
     frames: int | None = None
     # A launch of a program also stops this many seconds after its start-up.
     steady_seconds: float | None = None
+    # The `FrameLead` of a program. With None, the first launch decides it.
+    lead: str | None = None
     # Measuring also stops once the gap cannot be larger than this log ratio.
     small_enough_gap: float = 0
     clock: Callable[[], float] = time.monotonic

@@ -1,10 +1,11 @@
-"""Finds the command that starts each environment's server, and writes it into the settings.
+"""Finds the command of each environment's server or program, and writes it into the settings.
 
 As a setting, the command is stored with a run, is shown as a difference, and can be tested as a
 cause. An image's command is known only once the image exists, so this step may pull or build.
 """
 
 import itertools
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,15 @@ from matrix.provision.plan import resolve_environments
 from matrix.spec.deployments.base import deployment_of
 from matrix.spec.environment import Environment, error_at_key
 from matrix.spec.load import Spec
+
+# The default command of many base images only waits for input.
+_INTERACTIVE = re.compile(r"(.*/)?((ba|da|a|z)?sh|python[\d.]*|node)")
+_NO_COMMAND = {
+    "server": "no command starts the server in '{}'. Name the command after `--`, as in "
+    "`-- uvicorn app:app` (in a spec, `server.run`).",
+    "program": "'{}' has no command of its own, so name one thing to run: either `-- python app.py "
+    "ARGS`, `--model FILE.onnx` or `--request 'curl ...'` (in a spec, `program.run`).",
+}
 
 
 def _own_commands(
@@ -55,32 +65,36 @@ def _port_mappings(environments: list[Environment]) -> list[str]:
     return list(dict.fromkeys(f"{outer}:{inner}" for outer, inner in pairs if outer != inner))
 
 
-def with_server_commands(spec: Spec, progress: Progress) -> Spec:
-    """Returns the spec with `server.run` and `server.ports` set for every server.
-
-    An environment without a command of its own borrows the first command of another environment.
-    The same port mappings go to all environments, since a borrowed command has the lender's port.
-    """
-    servers = [side for side in spec.environments if side.settings.server]
-    lacking = [side for side in servers if "server" not in side.flat_settings]
-    own = _own_commands(lacking, spec.run.registry, progress)
-    written = (side.flat_settings.get("server") for side in servers)
+def _with_commands(spec: Spec, key: str, progress: Progress) -> Spec:
+    """Fills in the command of each environment whose work is `key`, `server` or `program`."""
+    sides = [side for side in spec.environments if getattr(side.settings, key)]
+    lacking = [side for side in sides if not side.flat_settings.get(key)]
+    own = {
+        name: () if command and _INTERACTIVE.fullmatch(" ".join(command)) else command
+        for name, command in _own_commands(lacking, spec.run.registry, progress).items()
+    }
+    written = (side.flat_settings.get(key) for side in sides)
     borrowed = next(filter(None, (*own.values(), *written)), None)
     # A failed build is reported by the run, with its log.
     if lacking and not borrowed and None not in own.values():
-        message = (
-            f"no command starts the server in '{lacking[0].name}'. Name the command after `--`, as "
-            "in `-- uvicorn app:app` (in a spec, `server.run`)."
-        )
-        raise error_at_key(lacking[0].flat_settings, "server", message)
-    ports = _port_mappings(servers)
+        raise error_at_key(lacking[0].flat_settings, key, _NO_COMMAND[key].format(lacking[0].name))
+    ports = _port_mappings(sides) if key == "server" else []
 
     def completed(side: Environment) -> Environment:
         changes: dict[str, Any] = {}
         if side in lacking and (command := own.get(side.name) or borrowed):
-            changes["server"] = command if isinstance(command, str) else list(command)
-        if side in servers and ports and "server.ports" not in side.flat_settings:
+            changes[key] = command if isinstance(command, str) else list(command)
+        if side in sides and ports and "server.ports" not in side.flat_settings:
             changes["server.ports"] = ports
         return side.with_changes(side.name, changes) if changes else side
 
     return replace(spec, environments=list(map(completed, spec.environments)))
+
+
+def with_server_commands(spec: Spec, progress: Progress) -> Spec:
+    """Returns the spec with the command of every server and program set, and with `server.ports`.
+
+    An environment without a command of its own borrows the first command of another environment.
+    The same port mappings go to all environments, since a borrowed command has the lender's port.
+    """
+    return _with_commands(_with_commands(spec, "server", progress), "program", progress)

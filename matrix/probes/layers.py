@@ -46,8 +46,8 @@ def _ask(work: Work, step: str, activity: str, **arguments: Any) -> Any:
 
 def start_profiling(work: Work) -> bool:
     """Loads the work under the profiler. Returns whether the work has layers to time."""
-    if work.on_cuda:
-        work.reload(_PROFILING_VARIABLES)
+    if not work.prepare_layers(_PROFILING_VARIABLES):
+        return False
     return bool(_ask(work, "start", "starting to time layers"))
 
 

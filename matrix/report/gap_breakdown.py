@@ -13,6 +13,7 @@ from matrix.compare.summary import Comparison, LayerGap, PartGap, SampleComparis
 from matrix.protocol import COPY_PROVIDER
 from matrix.report.fit import shorten_start
 from matrix.report.function_gaps import function_lines
+from matrix.report.phases import run_part_lines
 from matrix.report.sections import ReportLine, ReportTable
 from matrix.report.words import (
     counted,
@@ -247,6 +248,8 @@ def breakdown_lines(comparison: Comparison) -> list[ReportLine]:
 
 def _layer_or_part_lines(comparison: Comparison) -> list[ReportLine]:
     """Returns lines that add up to the gap: in percent, or in ms if changes cancel each other."""
+    if comparison.run_parts:
+        return run_part_lines(comparison)
     items: Sequence[LayerOrPartGap] = comparison.parts or comparison.layers
     shared = [entry for entry in items if entry.share]
     if comparison.phase not in (None, "steady") or not shared:

@@ -147,7 +147,7 @@ def rows(
     noises = [comparison.noise for comparison in compared if comparison.noise is not None]
     baseline = "baseline" + (f" (noise {_noise(max(noises))})" if noises else "")
     # If a verdict is about the start-up or the whole run, the figure must say that it is per frame.
-    by_phase = any(map(phases.deciding_phase, compared))
+    by_phase = any(phases.deciding_phase(one) and len(one.phases) > 1 for one in compared)
     overview_rows = []
     for measurement in measured:
         comparison = by_candidate.get(measurement.environment)

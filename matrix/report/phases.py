@@ -5,6 +5,14 @@ from matrix.report import words
 from matrix.report.sections import ReportLine, ReportSection, optional_section
 
 _TITLES = {"startup": "start-up", "steady": "steady rate", "whole": "whole run"}
+_PART_TITLES = {
+    "imports": "imports",
+    "model_loading": "model loading",
+    "first_inference": "first inference",
+    "rest": "the rest of the run",
+}
+# With a share below this, one part gains what another loses, and percentages would mislead.
+_OPPOSING_SHARE = -0.05
 # The words that follow a ratio for a phase other than the steady rate.
 _RATIO_SUFFIXES = {"startup": " to start up", "whole": " for a whole run"}
 
@@ -41,6 +49,26 @@ def _pattern(pattern: GapPattern) -> str:
     }[pattern.kind]
 
 
+def run_part_lines(comparison: Comparison) -> list[ReportLine]:
+    """Returns the parts of a whole run, whose shares add up to the gap."""
+    parts = comparison.run_parts
+    if len(parts) < 2 or any(part.share is None for part in parts):
+        return []
+    shares = [part.share or 0 for part in parts]
+    sizes = (
+        [f"{words.signed(part.candidate_ms - part.baseline_ms)} ms" for part in parts]
+        if min(shares) < _OPPOSING_SHARE
+        else [f"{size}% of the gap" for size in words.whole_percents(shares)]
+    )
+    return [
+        ReportLine(
+            _PART_TITLES[part.part],
+            (words.format_change(part.baseline_ms, part.candidate_ms, "ms"), size),
+        )
+        for part, size in zip(parts, sizes, strict=True)
+    ]
+
+
 def phase_sections(comparison: Comparison | None) -> list[ReportSection]:
     if not comparison:
         return []
@@ -50,6 +78,8 @@ def phase_sections(comparison: Comparison | None) -> list[ReportSection]:
         )
         for gap in comparison.phases
     ]
+    if comparison.frame and lines:
+        lines.append(ReportLine(f"A frame is one call of {comparison.frame}."))
     return [
         *optional_section("Timing", lines),
         *optional_section("When", [_pattern(comparison.pattern)] if comparison.pattern else []),

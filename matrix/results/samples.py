@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from matrix.protocol import FrameLead
+
 
 class StoredModel(BaseModel):
     """The base class of everything that is stored as JSON in a run folder."""
@@ -15,6 +17,20 @@ class StoredModel(BaseModel):
 
 # The phases of a program's run: up to the end of the first frame, the rest, and both together.
 ProgramPhase = Literal["startup", "steady", "whole"]
+
+
+class ModelOpenings(StoredModel):
+    """How often one line of the user's code opened one model, and the total time that took."""
+
+    model: str
+    # The file is relative to the program's folder, and is "" if none of the user's code was found.
+    file: str
+    line: int
+    function: str
+    count: PositiveInt
+    # The openings after the start-up.
+    later: int
+    ms: NonNegativeFloat
 
 
 class ProgramRun(StoredModel):
@@ -33,11 +49,20 @@ class ProgramRun(StoredModel):
     paused: bool = False
     # How long the thread that ran the frames slept, or waited for something other than a core.
     blocked_ms: NonNegativeFloat | None = None
-    # The first dimension of the first input, and the model whose calls mark the frames.
+    # The first dimension of the first input, and the `FrameLead` that marks the frames.
     batch: int | None = None
     lead: str | None = None
     # The number of the CUDA device on which the program's models really ran.
     gpu: int | None = None
+    # The launch's time in `imports`, `model_loading`, `first_inference` and `rest`.
+    parts_ms: dict[str, NonNegativeFloat] = {}
+    openings: list[ModelOpenings] = []
+    # The number of processes that ran frames.
+    processes: int = 1
+
+    @property
+    def frame_lead(self) -> FrameLead:
+        return FrameLead.parse(self.lead)
 
 
 class WorkerStart(StoredModel):

@@ -137,7 +137,7 @@ def _workload_problem(settings: Settings, setting_names: set[str]) -> tuple[str,
         return "server", "this environment has a program too. Keep either server or program."
     if settings.application and settings.in_browser:
         return "engine", "a program runs in Python, not in a browser. Remove the engine."
-    if (program := settings.program) and not (program.line.is_module or settings.uses_user_image):
+    if (program := settings.program) and program.line.names_a_file and not settings.uses_user_image:
         try:
             existing_path(program.line.target, Path(program.folder))
         except ValueError as error:

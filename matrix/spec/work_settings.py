@@ -1,5 +1,6 @@
 """Defines the compound settings that say what is run, such as `program` and `precision`."""
 
+import itertools
 import os
 import re
 import shlex
@@ -26,6 +27,7 @@ from matrix.spec.values import (
 
 PREPROCESSORS = ("yolo", "letterbox", "resize")
 POSTPROCESSORS = ("yolo",)
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 MAX_REQUESTS, MAX_CLIENTS = 32, 256
 MIN_REQUEST_RATE, MAX_REQUEST_RATE = 0.1, 10_000
 
@@ -83,37 +85,56 @@ class CommandConfig(CompoundSetting):
         return self
 
 
-class PythonCommandLine(NamedTuple):
-    """The parts of a command line that follow `python`."""
+class ProgramCommandLine(NamedTuple):
+    """The parts of a program's command line."""
 
     flags: tuple[str, ...]
-    # The path of a script, or the name of a module.
+    # The path of a script, the name of a module, or the executable of any other command.
     target: str
     is_module: bool
     arguments: tuple[str, ...]
+    # Whether the line is `python SCRIPT` or `python -m MODULE`, which the worker can run itself.
+    is_python: bool = True
+
+    @property
+    def needs_python(self) -> bool:
+        return self.is_python or not self.target or bool(PYTHON.search(self.target))
+
+    @property
+    def names_a_file(self) -> bool:
+        """Whether `target` is a file of the user's, and not a module or an installed command."""
+        return not self.is_module if self.is_python else self.target.startswith(("./", "../"))
 
 
-def parse_python_command_line(words: tuple[str, ...]) -> PythonCommandLine:
-    if words and words[0].lower().endswith(".py"):
-        return PythonCommandLine((), words[0], False, words[1:])
-    if not words or not PYTHON.search(words[0]):
-        raise ValueError(
-            "must be a Python command line: 'python app.py ARGS' or 'python -m package ARGS'. "
-            "Variables go under `env`, and any other program under `command`."
-        )
+def _parse_other_command_line(words: tuple[str, ...]) -> ProgramCommandLine:
+    command = tuple(itertools.dropwhile(_ASSIGNMENT.match, words))
+    if not command or not command[0].strip():
+        raise ValueError("names no command. Write a command line such as 'python app.py'.")
+    return ProgramCommandLine((), command[0], False, command[1:], is_python=False)
+
+
+def parse_program_line(words: tuple[str, ...]) -> ProgramCommandLine:
+    if not words:
+        return ProgramCommandLine((), "", False, (), is_python=False)
+    if _ASSIGNMENT.match(words[0]):
+        return _parse_other_command_line(words)
+    if words[0].lower().endswith(".py"):
+        return ProgramCommandLine((), words[0], False, words[1:])
+    if not PYTHON.search(words[0]):
+        return _parse_other_command_line(words)
     flags, rest = [], list(words[1:])
     while rest and rest[0].startswith("-"):
         flag = rest.pop(0)
         if match := re.fullmatch(r"-([a-bd-ln-zA-VY-Z]*)m(.*)", flag):
             flags += [f"-{match[1]}"] if match[1] else []
             if rest := [match[2], *rest] if match[2] else rest:
-                return PythonCommandLine(tuple(flags), rest[0], True, tuple(rest[1:]))
+                return ProgramCommandLine(tuple(flags), rest[0], True, tuple(rest[1:]))
         elif re.fullmatch(r"-|-[a-zA-VY-Z]*c.*", flag):
-            raise ValueError("the code must be in a file. Save the code, and run 'python FILE.py'.")
+            return _parse_other_command_line(words)
         flags += [flag, rest.pop(0)] if flag in ("-X", "-W") and rest else [flag]
     if not rest:
         raise ValueError("names no script. Write 'python app.py' or 'python -m package'.")
-    return PythonCommandLine(tuple(flags), rest[0], False, tuple(rest[1:]))
+    return ProgramCommandLine(tuple(flags), rest[0], False, tuple(rest[1:]))
 
 
 def split_command_line(value: Any) -> Any:
@@ -129,13 +150,13 @@ def split_command_line(value: Any) -> Any:
     ):
         raise ValueError(
             f"no shell runs the program, so the line cannot have '{shell_operator}'. Remove "
-            "that part."
+            "that part, or write `sh -c 'LINE'`."
         )
     return words
 
 
-def _check_python_command_line(words: tuple[str, ...]) -> tuple[str, ...]:
-    parse_python_command_line(words)
+def _check_program_line(words: tuple[str, ...]) -> tuple[str, ...]:
+    parse_program_line(words)
     return words
 
 
@@ -144,9 +165,26 @@ class ProgramConfig(CompoundSetting):
     run: Annotated[
         tuple[str, ...],
         BeforeValidator(split_command_line),
-        AfterValidator(_check_python_command_line),
-        SettingInfo("A Python command line, or a list of its words."),
-    ]
+        AfterValidator(_check_program_line),
+        SettingInfo(
+            "A command line, or a list of its words.",
+            default="The deployment's or the image's own command",
+        ),
+    ] = ()
+    frame: Annotated[
+        Annotated[
+            str,
+            matching_pattern(
+                r"[\w./\\-]+:[^\W\d]\w*(\.[^\W\d]\w*)*",
+                "MODULE:FUNCTION, such as app:Model.predict",
+            ),
+        ]
+        | None,
+        SettingInfo(
+            "The function, as `MODULE:FUNCTION`, of which one call is one unit of work.",
+            default="A model's calls, a function that repeats, or the whole run",
+        ),
+    ] = None
     folder: Annotated[
         ExistingPath,
         SettingInfo("The program's working folder.", files="sources", default="The spec's folder"),
@@ -165,8 +203,8 @@ class ProgramConfig(CompoundSetting):
     allow_network: AllowNetwork = False
 
     @property
-    def line(self) -> PythonCommandLine:
-        return parse_python_command_line(self.run)
+    def line(self) -> ProgramCommandLine:
+        return parse_program_line(self.run)
 
     @property
     def name(self) -> str:
@@ -174,7 +212,7 @@ class ProgramConfig(CompoundSetting):
         return (
             line.target
             if line.is_module
-            else re.split(r"[/\\]", line.target)[-1].removesuffix(".py")
+            else re.split(r"[/\\]", line.target)[-1].removesuffix(".py") or "program"
         )
 
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from matrix.compare import hints
 from matrix.compare.differences import comparable_facts, find_differences
-from matrix.compare.frame_parts import part_gaps
+from matrix.compare.frame_parts import frame_function, part_gaps
 from matrix.compare.graph_rewrites import operator_changes
 from matrix.compare.inconclusive_advice import advice_for_inconclusive
 from matrix.compare.phases import gap_pattern, phase_gaps
+from matrix.compare.run_parts import run_part_gaps
 from matrix.compare.scope import describe_scope
 from matrix.compare.series import (
     ResultSeries,
@@ -170,6 +171,8 @@ def build_comparison(
         other_gaps=_other_gaps(baseline, candidate, metric, thresholds),
         parts=parts,
         per="request" if candidate.measurement.server else "frame" if parts else "inference",
+        run_parts=run_part_gaps(pairs, judgement.phase, has_gap),
+        frame=frame_function(candidate.launches),
         operator_changes=operator_changes(
             baseline.measurement.operators, candidate.measurement.operators
         ),

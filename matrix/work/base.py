@@ -141,6 +141,8 @@ class Work:
         # A program runs in a sandbox, which copies a file when the program first changes it. The
         # flag is true if the time of the last free run includes such copying.
         self.included_file_copies = False
+        # Whether the last free run was in child processes, and not in the worker's own process.
+        self.ran_in_children = False
         self._timeout = timeout
         self._supervisors = supervisors or SupervisorPool()
         self._client = self._supervisors.acquire(target)
@@ -266,6 +268,15 @@ class Work:
         """Starts one fresh worker with these extra variables, and loads the work."""
         self._restart(self._jobs()[0], variables)
         self.load()
+
+    def prepare_layers(self, variables: dict[str, str]) -> bool:
+        """Gets a worker ready to time layers. Returns False if the work is known to have none.
+
+        Work on CUDA needs a fresh worker, which gets these extra variables.
+        """
+        if self.on_cuda:
+            self.reload(variables)
+        return True
 
     def start_free_run(
         self, window: FrameWindow, variables: dict[str, str] | None = None

@@ -15,7 +15,7 @@ from typing import Callable, Iterator, NamedTuple
 
 from .. import system
 from ..probes import counters
-from ..protocol import FrameWindow
+from ..protocol import BlockReply, FrameWindow
 from ..timing import clock
 
 # After this many calls of other models, the lead model is assumed to be finished, and a new lead
@@ -65,6 +65,9 @@ class FrameRecorder:
         self._lead: str | None = None
         self._changed = threading.Condition()
         self._is_paused = False
+        # The times, by `timing.clock`, at which the start-up ended and the window closed.
+        self.steady_began_ns: int | None = None
+        self.closed_ns = 0
         self._thread = 0
         self._zero_ns = 0
         self._untimed_since: int | None = None
@@ -149,6 +152,9 @@ class FrameRecorder:
         steady_ns = self.starts[1] + self._window["steady_seconds"] * 1e9
         return min(self._window["seconds"] * 1e9, steady_ns)
 
+    def _is_late(self, now_ns: int) -> bool:
+        return self.begun > MIN_FRAMES and now_ns > self._deadline_ns + _WATCH_SECONDS * 1e9
+
     def _is_full(self) -> bool:
         """Returns whether the frame limit is reached, or another frame would end too late."""
         if self.begun >= min(self._window["frames"], _MAX_FRAMES):
@@ -163,6 +169,7 @@ class FrameRecorder:
         if not self.is_closed:
             self._account()
             self.starts[self.begun] = self._accounted_ns
+            self.closed_ns = self._accounted_ns + self._zero_ns
             self._read_totals()
             self.is_closed = self._is_paused = True
             self._on_close()
@@ -182,6 +189,8 @@ class FrameRecorder:
         if every and self.begun and (self.begun - 1) % every == 0:
             self._pause()
         self.first_lead = self.first_lead or model
+        if self.begun == 1:
+            self.steady_began_ns = self._accounted_ns + self._zero_ns
         self._thread = self._thread or threading.get_native_id()
         self.starts[self.begun] = self._accounted_ns
         if self.begun < MIN_FRAMES or self._accounted_ns >= self._next_reading_ns:
@@ -238,8 +247,7 @@ class FrameRecorder:
             self._changed.notify_all()
             while not self._changed.wait_for(lambda: self._is_paused, _WATCH_SECONDS):
                 watch()
-                is_late = self._now() > self._deadline_ns + _WATCH_SECONDS * 1e9
-                if is_late and self.begun > MIN_FRAMES:
+                if self._is_late(self._now()):
                     self._close()
 
     def keep_running(self, seconds: float) -> None:
@@ -249,3 +257,19 @@ class FrameRecorder:
             self._changed.notify_all()
             self._changed.wait_for(lambda: self.has_ended, seconds)
             self._is_paused = True
+
+
+def increases(before: dict[str, int], after: dict[str, int]) -> dict[str, int]:
+    return {name: total - before.get(name, 0) for name, total in after.items()}
+
+
+def frames_block(frames: FrameRecorder, first: FrameTotals, last: FrameTotals) -> BlockReply:
+    """Returns the times of the frames between two readings, without the counters."""
+    starts = frames.starts[first.frames : last.frames + 1]
+    times = [max(1, end - start) for start, end in zip(starts, starts[1:])]
+    return {
+        "lanes": [{"times_ns": times, "wall_ns": max(1, sum(times))}],
+        "cpu_ns": None,
+        "models_ns": increases(first.in_models_ns, last.in_models_ns),
+        "model_calls": increases(first.calls, last.calls),
+    }

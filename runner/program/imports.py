@@ -62,6 +62,15 @@ def after_import(
         sys.meta_path.insert(0, _ImportWatcher(name, after, before))
 
 
+def replace_import_function(wrapper: Any) -> None:
+    """Makes the interpreter call `wrapper` in place of importlib's `_find_and_load`."""
+    bootstrap: Any = sys.modules["_frozen_importlib"]
+    # `warnings` and stack samplers skip the frames of the import system by their file name.
+    file = bootstrap._find_and_load.__code__.co_filename
+    wrapper.__code__ = wrapper.__code__.replace(co_filename=file)
+    bootstrap._find_and_load = wrapper
+
+
 def time_imports(on_import: Callable[[int], None]) -> None:
     """Calls `on_import` with the start time after each outermost import that loads a module."""
     # The interpreter calls this function only for a module that is not loaded yet, so an `import`
@@ -82,8 +91,4 @@ def time_imports(on_import: Callable[[int], None]) -> None:
             on_import(began)
             importing.discard(thread)
 
-    # `warnings` and stack samplers skip the frames of the import system by their file name.
-    timed_find_and_load.__code__ = timed_find_and_load.__code__.replace(
-        co_filename=find_and_load.__code__.co_filename
-    )
-    bootstrap._find_and_load = timed_find_and_load
+    replace_import_function(timed_find_and_load)

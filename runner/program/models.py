@@ -259,7 +259,9 @@ class ModelRecorder:
         model, began, recorded = running
         if began:
             self._called.add(model.name)
-            self._write("first", began, model.name, self.batch or 0)
+            self._write(
+                "first", began, model.name, self.batch or 0, "" if model.gpu is None else model.gpu
+            )
         if recorded and self.keeps_calls:
             recorded.outputs = self.copied(outputs(result))
             model.calls.append(recorded)

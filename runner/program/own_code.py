@@ -6,18 +6,19 @@ import os
 import sys
 
 _RUNNER_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_FOREIGN_FOLDERS = (os.path.dirname(os.__file__) + os.sep, _RUNNER_FOLDER + os.sep)
+_STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 
 
-def is_runner_file(path: str) -> bool:
-    return path.startswith(_RUNNER_FOLDER + os.sep) or ".runner.pyz" in path
+def _is_installed(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path
 
 
-def is_own_file(path: str) -> bool:
+def is_library_file(path: str) -> bool:
+    """Returns whether a file belongs to Python's standard library or to the runner."""
     if path.startswith("<"):
-        return path in ("<string>", "<stdin>")
-    is_installed = "site-packages" in path or "dist-packages" in path
-    return not (is_installed or path.startswith(_FOREIGN_FOLDERS) or is_runner_file(path))
+        return path not in ("<string>", "<stdin>")
+    is_standard = path.startswith(_STANDARD_FOLDER) and not _is_installed(path)
+    return is_standard or path.startswith(_RUNNER_FOLDER + os.sep)
 
 
 def calling_line() -> tuple[str, int, str]:
@@ -25,7 +26,12 @@ def calling_line() -> tuple[str, int, str]:
     frame = sys._getframe(1)
     while frame:
         path = frame.f_code.co_filename
-        if is_own_file(path) and not path.startswith("<"):
+        if not (
+            path.startswith("<")
+            or is_library_file(path)
+            or _is_installed(path)
+            or ".runner.pyz" in path
+        ):
             return os.path.abspath(path), frame.f_lineno, frame.f_code.co_name
         frame = frame.f_back  # type: ignore[assignment]
     return "", 0, ""

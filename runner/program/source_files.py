@@ -17,12 +17,15 @@ _MAX_FILE_BYTES = 2**26
 _MAX_NAMES_IN_NOTE = 3
 
 
-def _used_files(program: ProgramJob, folder: str) -> list[str]:
+def imported_files() -> list[str]:
+    """Returns the file of each module that this process has imported."""
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
+    return [os.path.abspath(path) for path in files if isinstance(path, str)]
+
+
+def _used_files(program: ProgramJob, folder: str, module_files: list[str]) -> list[str]:
     """Returns the files on the command line and the imported modules, relative to `folder`."""
-    modules = (
-        getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
-    )
-    imported = [Path(folder, path) for path in modules if isinstance(path, str)]
+    imported = [Path(path) for path in module_files]
     inside = [
         path.relative_to(folder).as_posix()
         for path in imported
@@ -70,14 +73,19 @@ def _notes(program: FolderJob, folder: str, hashes: dict[str, str]) -> list[str]
     ]
 
 
-def describe_source_files(program: ProgramJob, folder: str) -> tuple[dict[str, str], list[str]]:
+def describe_source_files(
+    program: ProgramJob, folder: str, module_files: list[str]
+) -> tuple[dict[str, str], list[str]]:
     """Returns facts for the fingerprint, and notes for the report."""
-    hashes = _hashes(_used_files(program, folder), folder)
+    hashes = _hashes(_used_files(program, folder, module_files), folder)
     # An argument may be a file that the program writes, so only code files are compared.
     code = {
-        name: digest for name, digest in hashes.items() if name.endswith((".py", ".so", ".pyd"))
+        name: digest
+        for name, digest in hashes.items()
+        if name.endswith((".py", ".so", ".pyd", ".sh"))
     }
-    code.update({name: hashes[name] for name in [program["target"]] if name in hashes})
+    target = os.path.normpath(program["target"]).replace(os.sep, "/")
+    code.update({target: hashes[target]} if target in hashes else {})
     return _describe(program, folder, code)
 
 

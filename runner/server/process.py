@@ -14,10 +14,10 @@ from typing import IO
 
 from .. import processes, system
 from ..channel import RunnerError
+from ..ports import listening_sockets, socket_inodes
 from ..process_tree import ProcessUsage, linux
 from ..system import read_field, read_text, thread_ids
 
-_LISTENING = "0A"
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 _LOG_LINES, _LOG_BYTES = 8, 4096
 _QUIET_INTERVAL_SECONDS = 0.001
@@ -37,20 +37,6 @@ def _cpu_ns(pid: int) -> int:
         return 0
 
 
-def _listening_sockets() -> list[tuple[int, bool, str]]:
-    """Returns the port, whether only IPv6 reaches it, and the inode of each listening socket."""
-    sockets = []
-    for table in ("tcp6", "tcp"):
-        for line in read_text(f"/proc/net/{table}").splitlines()[1:]:
-            _, local, _, state, *rest = line.split()
-            if state == _LISTENING:
-                address, port = local.split(":")
-                # Java listens on an IPv4 address through an IPv6 socket.
-                is_ipv6 = table == "tcp6" and address[16:24] not in ("FFFF0000", "0000FFFF")
-                sockets.append((int(port, 16), is_ipv6, rest[5]))
-    return sockets
-
-
 class ServerProcess:
     """A running server with all its descendants."""
 
@@ -60,7 +46,7 @@ class ServerProcess:
         """`generator` is the id of the load generator, if that process is a child of the worker."""
         self._others = {os.getpid(), generator}
         # These sockets belong to the services that the server depends on.
-        self._earlier_sockets = {inode for _, _, inode in _listening_sockets()}
+        self._earlier_sockets = {inode for _, _, inode in listening_sockets()}
         self._oom_kills = system.oom_kills()
         self._tail = b""
         try:
@@ -112,15 +98,10 @@ class ServerProcess:
 
     def ports(self) -> dict[int, bool]:
         """Returns the ports on which the server listens, and whether each needs IPv6."""
-        sockets = [entry for entry in _listening_sockets() if entry[2] not in self._earlier_sockets]
-        links = set()
-        for pid in self.pids() if sockets else ():
-            with contextlib.suppress(OSError):
-                for descriptor in os.listdir(f"/proc/{pid}/fd"):
-                    with contextlib.suppress(FileNotFoundError):
-                        links.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+        sockets = [entry for entry in listening_sockets() if entry[2] not in self._earlier_sockets]
+        inodes = socket_inodes(self.pids()) if sockets else set()
         # The descriptors of a process that has changed its user cannot be read.
-        own = [entry for entry in sockets if f"socket:[{entry[2]}]" in links] or sockets
+        own = [entry for entry in sockets if entry[2] in inodes] or sockets
         return {port: is_ipv6 for port, is_ipv6, _ in own}
 
     def usage(self) -> ProcessUsage:

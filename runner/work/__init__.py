@@ -12,6 +12,7 @@ WORK_RUNNERS = {
     "model": "ModelRunner",
     "command": "CommandRunner",
     "program": "ProgramRunner",
+    "program_tree": "ProgramTreeRunner",
     "server": "ServerRunner",
 }
 

@@ -6,22 +6,26 @@ The program runs on the worker's main thread, and a second thread answers the re
 from __future__ import annotations
 
 import _thread
+import functools
 import os
 import threading
 from typing import Any, Callable
 
 from ..channel import RunnerError
-from ..program import changed_files, hooks, idleness, script
-from ..program.frames import MIN_FRAMES, FrameRecorder, FrameTotals
+from ..program import changed_files, hooks, idleness, imports, script
+from ..program.frames import MIN_FRAMES, FrameRecorder, FrameTotals, frames_block, increases
 from ..program.models import ModelRecorder, ProgramModel
+from ..program.run_parts import run_parts_ms
 from ..program.tree.call_log import CallLog
 from ..program.tree.event_log import EventLog
 from ..program.tree.observer import TreeObserver
+from ..program.tree.records import ProcessEvent, summarize_openings
 from ..program.working_folder import choose_working_folder
 from ..protocol import (
     BlockReply,
     BlockSize,
     DescriptionReply,
+    FrameLead,
     FrameWindow,
     FreeRunReply,
     PrepareRequest,
@@ -33,15 +37,15 @@ from ..user_code import load_file
 from .base import LayerTimer, WorkRunner, enter_sandbox
 
 
-def _increases(before: dict[str, int], after: dict[str, int]) -> dict[str, int]:
-    return {name: total - before.get(name, 0) for name, total in after.items()}
-
-
 def _blocked_ms(first: FrameTotals, last: FrameTotals) -> float | None:
     """Returns how long the program's thread was neither running nor ready to run."""
     if first.runnable_ns is None or last.runnable_ns is None:
         return None
     return max(0, last.ns - first.ns - last.runnable_ns + first.runnable_ns) / 1e6
+
+
+class _RunDifferently(Exception):
+    """The program's frames cannot be recorded in the worker's own process."""
 
 
 class ProgramRunner(WorkRunner):
@@ -66,6 +70,8 @@ class ProgramRunner(WorkRunner):
         self._observer = TreeObserver(self._sandbox, self._job["setup"])
         self._log = EventLog(self._observer.folder)
         self._models = ModelRecorder(self._frames, self._log)
+        self._events: list[ProcessEvent] = []
+        self._next_lead: FrameLead | None = None
         self._error: str | None = None
         self._may_start = threading.Event()
         assert self._sandbox.folder
@@ -75,7 +81,7 @@ class ProgramRunner(WorkRunner):
         # The first launch records the files that the program changes. Later launches copy these
         # files into the sandbox now, so that the copying is not timed.
         if self._program["changed_files"] is None:
-            self._changed_files = changed_files.record_changed_files()
+            changed_files.record_changed_files(self._changed_files.append, self._observer.folder)
         else:
             changed_files.copy_into_overlay(self._program["changed_files"])
 
@@ -86,6 +92,7 @@ class ProgramRunner(WorkRunner):
         return {
             **super().operations(),
             "run_freely": lambda request: self.run_freely(request["window"]),
+            "next_lead": lambda _: str(self._next_lead),
         }
 
     def run(self, serve: Callable[[], None]) -> None:
@@ -102,7 +109,10 @@ class ProgramRunner(WorkRunner):
         def set_up() -> None:
             if hasattr(os, "register_at_fork"):
                 os.register_at_fork(after_in_child=self._record_as_child)
+            os.environ.update(self._observer.variables(os.environ))
+            imports.time_imports(lambda began: self._log.write("import", began))
             hooks.install(self._models)
+            hooks.watch_runtimes(lambda name: self._log.write("runtime", name))
             if self._job["setup"]:
                 load_file("setup", self._job["setup"])
 
@@ -144,35 +154,53 @@ class ProgramRunner(WorkRunner):
         return len(self._frames.threads) > 1 or self._models.is_asynchronous
 
     def _block(self, first: FrameTotals, last: FrameTotals) -> BlockReply:
-        starts = self._frames.starts[first.frames : last.frames + 1]
-        times = [end - start for start, end in zip(starts, starts[1:])]
-        block: BlockReply = {
-            "lanes": [{"times_ns": times, "wall_ns": max(1, sum(times))}],
-            "cpu_ns": None,
-            "models_ns": _increases(first.in_models_ns, last.in_models_ns),
-            "model_calls": _increases(first.calls, last.calls),
-        }
+        block = frames_block(self._frames, first, last)
         self._counters.add_all_counters(block, first.counters, last.counters)
         # The counters' clock keeps running while the program is paused.
         block["counters"]["wall_ns"] = last.ns - first.ns
         return block
 
+    def _watch(self, window: FrameWindow, watchdog: idleness.IdleWatchdog) -> None:
+        """Raises an error if the program must run in another way, or will give no frames."""
+        frames, lead = self._frames, FrameLead.parse(window["lead"])
+        events = self._observer.read()
+        self._events += [event for event in events if event.kind not in ("enter", "leave")]
+        # Only child processes write their calls to a log.
+        if any(event.kind == "enter" for event in events):
+            self._next_lead = FrameLead("children", lead.name)
+        elif not frames.begun:
+            self._next_lead = watchdog.lead_without_inference(lead, frames.has_ended, self._events)
+        if self._next_lead and not window["pauses_every"]:
+            raise _RunDifferently
+        if not (frames.is_closed and frames.begun):
+            try:
+                watchdog.check(lead, frames.begun, frames.has_ended, self._events)
+            except RunnerError:
+                script.flush_output()
+                raise
+
     def run_freely(self, window: FrameWindow) -> FreeRunReply | None:
-        """Starts or resumes the program. Returns None if the program has only paused again."""
+        """Starts or resumes the program.
+
+        Returns None if the program has paused again, or if `next_lead` says how to run it again.
+        """
         frames, models = self._frames, self._models
         # The first model calls are copied on request, to compare outputs and to profile layers.
         models.keeps_calls = window["keeps_calls"]
-        watchdog = idleness.IdleWatchdog(models, window["patience"], self._sandbox.error_suffix)
-        if self._may_start.is_set():
-            frames.run(watchdog)
-        else:
-            frames.begin(window, self._may_start.set, watchdog)
-        if not frames.is_closed:
+        watchdog = idleness.IdleWatchdog(window["patience"], self._sandbox.error_suffix)
+        watch = functools.partial(self._watch, window, watchdog)
+        try:
+            if self._may_start.is_set():
+                frames.run(watch)
+            else:
+                frames.begin(window, self._may_start.set, watch)
+            if not frames.is_closed:
+                return None
+            if self._error:
+                raise RunnerError(self._error)
+            watch()
+        except _RunDifferently:
             return None
-        if self._error:
-            raise RunnerError(self._error)
-        if not frames.begun:
-            raise idleness.explain_no_inference(models, self._sandbox.error_suffix)
         steady = self._steady_readings
         blocks = [self._block(*pair) for pair in zip(steady, steady[1:])]
         if not frames.has_ended:
@@ -192,10 +220,27 @@ class ProgramRunner(WorkRunner):
             "blocks": blocks,
             "changed_files": list(self._changed_files),
             "pid": os.getpid(),
+            "parts_ms": run_parts_ms(
+                self._events, frames.closed_ns, self._python_ms + steady[-1].ns / 1e6
+            ),
+            "openings": summarize_openings(
+                self._events, frames.steady_began_ns or frames.closed_ns, self.own_code_folder
+            ),
+            "processes": 1,
+            "models": list(steady[-1].calls),
+            "printed": [],
         }
 
     def run_untimed(self, size: BlockSize) -> None:
         self._frames.keep_running(size["seconds"])
+
+    def describe(self) -> DescriptionReply:
+        reply = super().describe()
+        # The observer's folder is new in every launch, and is not one of the user's settings.
+        folders = reply["facts"].pop("env.PYTHONPATH", "").split(os.pathsep)
+        if path := os.pathsep.join(name for name in folders if name != self._observer.folder):
+            reply["facts"]["env.PYTHONPATH"] = path
+        return reply
 
     def _describe_work(self) -> DescriptionReply:
         from .. import fingerprint
@@ -205,7 +250,9 @@ class ProgramRunner(WorkRunner):
         versions, loaded = fingerprint.installed_packages()
         reply = description.describe_models(self._used_models(), self._overlaps)
         assert self._sandbox.folder
-        files, notes = source_files.describe_source_files(self._program, self._sandbox.folder)
+        files, notes = source_files.describe_source_files(
+            self._program, self._sandbox.folder, source_files.imported_files()
+        )
         reply["facts"].update({**versions, **fingerprint.process_facts(), **files})
         if self._job["gpu"] and self.gpu is None:
             notes.append("The program was given a GPU, but none of its models ran on CUDA.")
@@ -215,7 +262,7 @@ class ProgramRunner(WorkRunner):
                 "counted as time between models."
             )
         # The digest is the read-back value ("witnesses") that shows which command line ran.
-        command_digest = short_digest([self._program["target"], self._program["arguments"]])
+        command_digest = short_digest(self._program["run"])
         return {**reply, "loaded": loaded, "notes": notes, "witnesses": {"program": command_digest}}
 
     def start_profiling(self) -> LayerTimer | None:
@@ -223,8 +270,8 @@ class ProgramRunner(WorkRunner):
 
         first, last = self._steady_readings[0], self._steady_readings[-1]
         count = last.frames - first.frames
-        calls = _increases(first.calls, last.calls)
-        ns = _increases(first.in_models_ns, last.in_models_ns)
+        calls = increases(first.calls, last.calls)
+        ns = increases(first.in_models_ns, last.in_models_ns)
         # The empty name holds the time outside all models.
         ns[""] = last.ns - first.ns - sum(ns.values())
         layers = ProgramLayers(

@@ -10,6 +10,7 @@ import statistics
 import time
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
+from ..command_line import command_variables, resolve_command
 from ..process_tree import ProcessUsage
 from ..program.working_folder import choose_working_folder
 from ..protocol import (
@@ -23,7 +24,6 @@ from ..protocol import (
     WorkerReply,
 )
 from ..sandbox import Sandbox
-from ..server.command_line import resolve_command, server_variables
 from ..server.generator import GeneratorClient
 from ..server.http_client import TIMED_OUT
 from ..server.load import LoadPlan, LoadResult
@@ -61,7 +61,7 @@ class ServerRunner(BlockRunner):
         super().__init__(request, booted)
         assert self._sandbox.folder
         os.chdir(self._sandbox.folder)
-        self._variables = server_variables(self._server)
+        self._variables = command_variables(self._server)
         if self._job["setup"]:
             self.observe_processes([])
         self._started: tuple[ServerProcess, Readiness] | None = None
@@ -85,7 +85,7 @@ class ServerRunner(BlockRunner):
         from ..program.tree.observer import TreeObserver
 
         observer = TreeObserver(self._sandbox, self._job["setup"], steps)
-        self._variables = observer.variables(server_variables(self._server))
+        self._variables = observer.variables(command_variables(self._server))
         return observer
 
     def run_observed_block(self, size: BlockSize, alone: bool) -> LoadResult:

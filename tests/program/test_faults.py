@@ -17,13 +17,7 @@ CHILD = "import multiprocessing as m\ndef work():\n    %s\nchild = m.get_context
             "import argparse; argparse.ArgumentParser().error('x')",
             "exited with code 2. Check its arguments",
         ),
-        ("print('hello')", "without opening a model through onnxruntime, OpenCV DNN or OpenVINO"),
-        (OPEN, "opened det.onnx, rec.onnx and ended without an inference"),
         (OPEN + "for _ in range(30): frame()\n1 / 0", "ZeroDivisionError"),
-        (
-            OPEN + CHILD % "[frame() for _ in range(99)]",
-            "started a child process. Only the program's own",
-        ),
         ("import time; time.sleep(99)", "began no inference in 3 s, and has not ended"),
     ],
     ids=[
@@ -31,10 +25,7 @@ CHILD = "import multiprocessing as m\ndef work():\n    %s\nchild = m.get_context
         "import",
         "input",
         "usage",
-        "no model",
-        "no inference",
         "later",
-        "child",
         "server",
     ],
 )
@@ -46,16 +37,24 @@ def test_the_message_names_the_cause(program, script, said):
 @pytest.mark.slow
 def test_a_child_that_never_ends_is_found_before_the_timeout(program):
     run, summary = program(OPEN + CHILD % "while True: frame()")
-    assert "infers only in a child process" in summary.environments[0].error
+    assert [model.name for model in summary.measurements[0].models] == ["det.onnx", "rec.onnx"]
     assert run.manifest.seconds < 30
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["print('hello')", OPEN], ids=["no model", "no inference"])
+def test_a_program_without_an_inference_is_timed_as_a_whole(program, script):
+    _, summary = program(script)
+    assert summary.environments[0].error is None and summary.measurements[0].value > 0
 
 
 @pytest.mark.parametrize(
     ("spec", "said"),
     [
-        ("program: ./infer", "must be a Python command line"),
+        ("program: ./ap.py", "Did you mean 'app.py'?"),
+        ("program: X=1", "names no command"),
+        ("program: {run: python app.py, frame: step}", "MODULE:FUNCTION"),
         ("program: python", "names no script"),
-        ("program: python -c pass", "the code must be in a file"),
         ("program: python app.py > log", "no shell runs the program"),
         ("program: python ap.py", "Did you mean 'app.py'?"),
         ("program: python app.py\nthreads: 1", "your own program decides this"),

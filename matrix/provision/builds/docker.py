@@ -38,8 +38,11 @@ class ImageBuild(Build):
         built = with_image_defaults(daemon, built, settings)
         if settings.interpreter:
             built = replace(built, python=settings.python_command)
+        may_lack_python = settings.command or (
+            settings.program and not settings.program.line.needs_python
+        )
         if settings.server or (
-            settings.command and settings.uses_user_image and not settings.interpreter
+            may_lack_python and settings.uses_user_image and not settings.interpreter
         ):
             python_image = build_image(daemon, portable_python_context(), log)
             return replace(built, portable_python_image=python_image)

@@ -16,14 +16,13 @@ if TYPE_CHECKING:
 
     from ..models import ModelRecorder
 
-# The hook module for each runtime's import name, and part of the path of each native library.
+# The hook module for each runtime's import name.
 HOOK_MODULES = {
     "onnxruntime": "onnxruntime",
     "cv2": "opencv",
     "openvino": "openvino",
     "torch": "torch",
 }
-NATIVE_LIBRARIES = ("onnxruntime_pybind11", "/cv2", "libopenvino", "libtorch_cpu")
 
 
 def wrap_method(owner: Any, name: str, recorder: ModelRecorder, hook: Callable[..., Any]) -> None:

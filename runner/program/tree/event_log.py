@@ -16,7 +16,7 @@ import time
 CHUNK_BYTES = 2**18
 MAX_CHUNKS = 1024
 SUFFIX = ".events"
-_MAX_FIELD_LENGTH = 1000
+_MAX_FIELD_LENGTH, _MAX_LINE_BYTES = 1000, 2**15
 
 
 class EventLog:
@@ -67,7 +67,7 @@ class EventLog:
 
     def write(self, kind: str, *values: object) -> None:
         """Writes an event. For a span of time, the first value is the time at which it began."""
-        self.mark(kind.encode(), b"\t".join(map(encode_field, values)))
+        self.mark(kind.encode(), b"\t".join(map(encode_field, values))[:_MAX_LINE_BYTES])
 
 
 def encode_field(value: object) -> bytes:

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from ... import fingerprint, readback
 from ..models import ModelRecorder, ProgramModel, Result, RunningCall
+from ..source_files import imported_files
 from .call_log import CallLog
 from .event_log import EventLog
 
@@ -52,12 +53,12 @@ def save_process(log: EventLog, runs_the_work: bool) -> None:
         return
     rank = runs_the_work, time.process_time()
     versions, loaded = fingerprint.installed_packages()
-    files = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
     content = {
         "rank": rank,
+        "prefix": sys.prefix,
         "facts": {**versions, **fingerprint.process_facts()},
         "loaded": loaded,
-        "files": [os.path.abspath(path) for path in files if isinstance(path, str)],
+        "files": imported_files(),
         "witnesses": readback.process_values(),
     }
     _save(log.folder, f"process-{log.process_name}", content)
@@ -141,4 +142,5 @@ class InspectingRecorder(ModelRecorder):
 def start(process: ObservedProcess, times_layers: bool) -> None:
     """The start-up step that turns the inspection on."""
     process.create_recorder = lambda: InspectingRecorder(process.log, times_layers)
+    process.on_frame_returned = lambda: save_process(process.log, runs_the_work=True)
     atexit.register(save_process, process.log, False)

@@ -25,6 +25,8 @@ class ObservedProcess:
         self.log = EventLog(folder)
         # A start-up step may replace this function, which is called when a runtime is imported.
         self.create_recorder: Callable[[], ModelRecorder] = self._create_timing_recorder
+        # Called when the function that marks the frames has returned for the first time.
+        self.on_frame_returned: Callable[[], None] = lambda: None
         self._recorder: ModelRecorder | None = None
 
     def _create_timing_recorder(self) -> ModelRecorder:
@@ -57,6 +59,13 @@ def run_setup(process: ObservedProcess, path: str) -> None:
     from ...user_code import load_file
 
     load_file("setup", path)
+
+
+def allow_sampler(process: ObservedProcess) -> None:
+    """A start-up step that lets the stack sampler read this process."""
+    from ...tracer import allow_stack_sampler
+
+    allow_stack_sampler()
 
 
 def start(folder: str, steps: Sequence[tuple[str, str, Sequence[Any]]]) -> None:

@@ -5,7 +5,12 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+from ...protocol import ModelOpeningsReply
 from .event_log import CHUNK_BYTES, SUFFIX
+
+# A larger buffer would change how the heap of a program in the worker's own process behaves.
+_PIECE_BYTES = 2**16
+_MAX_LISTED_OPENINGS = 50
 
 
 class ProcessEvent(NamedTuple):
@@ -48,23 +53,23 @@ class EventReader:
         self._offsets: dict[str, int] = {}
 
     def _new_lines(self, name: str) -> list[bytes]:
-        offset, lines = self._offsets.get(name, 0), []
+        offset = self._offsets.get(name, 0)
+        lines: list[bytes] = []
         with open(os.path.join(self._folder, name), "rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size
             while offset < size:
                 chunk_end = (offset // CHUNK_BYTES + 1) * CHUNK_BYTES
                 file.seek(offset)
-                if chunk_end >= size and file.read(1) == b"\0":
-                    break
-                file.seek(offset)
-                written = file.read(chunk_end - offset).partition(b"\0")[0]
+                piece = file.read(min(_PIECE_BYTES, chunk_end - offset))
+                written, is_end, _ = piece.partition(b"\0")
                 # The process may be in the middle of the last line.
                 whole = written[: written.rfind(b"\n") + 1]
                 lines += whole.split(b"\n")[:-1]
-                if chunk_end >= size:
-                    offset += len(whole)
+                offset += len(whole)
+                if is_end and chunk_end < size:
+                    offset = chunk_end
+                elif is_end or not whole:
                     break
-                offset = chunk_end
         self._offsets[name] = offset
         return lines
 
@@ -127,3 +132,33 @@ def model_openings(events: list[ProcessEvent]) -> list[ModelOpening]:
             if (position := unnamed.pop(thread, None)) is not None:
                 openings[position] = openings[position]._replace(model=event.values[0])
     return openings
+
+
+def summarize_openings(
+    events: list[ProcessEvent], steady_ns: int, folder: str
+) -> list[ModelOpeningsReply]:
+    """Returns how often each line of the user's code opened each model, the most costly first.
+
+    `steady_ns` is the time at which the start-up ended. Files in `folder` are named relative to it.
+    """
+    totals: dict[tuple[str, str, int], ModelOpeningsReply] = {}
+    for opening in model_openings(events):
+        file = opening.file
+        if file.startswith(folder + os.sep):
+            file = os.path.relpath(file, folder).replace(os.sep, "/")
+        total = totals.setdefault(
+            (opening.model, file, opening.line),
+            {
+                "model": opening.model,
+                "file": file,
+                "line": opening.line,
+                "function": opening.function,
+                "count": 0,
+                "later": 0,
+                "ms": 0,
+            },
+        )
+        total["count"] += 1
+        total["later"] += opening.began_ns > steady_ns
+        total["ms"] += (opening.ended_ns - opening.began_ns) / 1e6
+    return sorted(totals.values(), key=lambda total: -total["ms"])[:_MAX_LISTED_OPENINGS]

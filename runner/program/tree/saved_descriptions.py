@@ -17,19 +17,19 @@ from ...protocol import DescriptionReply, ProfileReply
 _MAX_OUTPUTS = 256
 
 
-def npy_of_text(text: str) -> bytes:
-    """Returns the content of a .npy file that holds one string."""
-    text = text or " "
-    header = f"{{'descr': '<U{len(text)}', 'fortran_order': False, 'shape': (), }}\n".encode()
-    data = text.encode("utf-32-le", errors="replace")
+def npy_of(dtype: str, shape: tuple[int, ...], data: bytes) -> bytes:
+    """Returns the content of a .npy file."""
+    header = f"{{'descr': '{dtype}', 'fortran_order': False, 'shape': {shape}, }}\n".encode()
     return b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header + data
 
 
 def npz_of(arrays: dict[str, bytes]) -> bytes:
     """Packs the contents of .npy files in the layout of `tensors.encode_outputs`."""
-    buffer = io.BytesIO()
+    buffer, names = io.BytesIO(), json.dumps([list(arrays)])
     with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("names.npy"), npy_of_text(json.dumps([list(arrays)])))
+        archive.writestr(
+            zipfile.ZipInfo("names.npy"), npy_of(f"<U{len(names)}", (), names.encode("utf-32-le"))
+        )
         for index, content in enumerate(arrays.values()):
             archive.writestr(zipfile.ZipInfo(f"0_{index}.npy"), content)
     return buffer.getvalue()
@@ -54,6 +54,11 @@ class SavedDescriptions:
     @property
     def module_files(self) -> list[str]:
         return sorted({path for process in self._processes for path in process["files"]})
+
+    def other_python(self, prefix: str) -> str | None:
+        """Returns the prefix of the main process's Python, if that is not `prefix`."""
+        used = self._processes[0]["prefix"] if self._processes else prefix
+        return None if Path(used).resolve() == Path(prefix).resolve() else used
 
     def outputs(self) -> dict[str, bytes]:
         """Returns the content of each output's .npy file, by the output's name."""
@@ -95,11 +100,9 @@ class SavedDescriptions:
             return None
         rest_ms = sum(ms for name, ms in unit_ms.items() if name not in profiles)
         walls = ([ms * calls[name] for ms in one["wall_ms"]] for name, one in profiles.items())
-        return {
-            "layers": [
-                {**layer, "ms": [round(ms * calls[name], 5) for ms in layer["ms"]]}  # type: ignore[typeddict-item,unused-ignore]
-                for name, one in profiles.items()
-                for layer in one["layers"]
-            ],
-            "wall_ms": [sum(block) + rest_ms for block in zip(*walls)],
-        }
+        layers: list[Any] = [
+            {**layer, "ms": [round(ms * calls[name], 5) for ms in layer["ms"]]}
+            for name, one in profiles.items()
+            for layer in one["layers"]
+        ]
+        return {"layers": layers, "wall_ms": [sum(block) + rest_ms for block in zip(*walls)]}

@@ -1,4 +1,4 @@
-"""Adapts a server's command line and variables to the environment that runs the command."""
+"""Adapts the command line of a server or a program to the environment that runs the command."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ import os
 import re
 import shutil
 
-from ..protocol import ServerJob
+from .protocol import CommandLineJob
 
 _PYTHON = re.compile(r"python[\d.]*")
 
 
-def server_variables(server: ServerJob) -> dict[str, str]:
-    """Returns the server's variables. The environment's own programs come first on PATH."""
+def command_variables(job: CommandLineJob) -> dict[str, str]:
+    """Returns the command's variables. The environment's own programs come first on PATH."""
     variables = dict(os.environ)
-    if folder := os.path.dirname(server["python"] or ""):
+    if folder := os.path.dirname(job["python"] or ""):
         variables["PATH"] = os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])
     return variables
 
@@ -28,16 +28,16 @@ def _in_working_folder(word: str) -> str:
     return next((os.path.join(".", tail) for tail in tails if os.path.isfile(tail)), word)
 
 
-def resolve_command(server: ServerJob, variables: dict[str, str]) -> list[str]:
+def resolve_command(job: CommandLineJob, variables: dict[str, str]) -> list[str]:
     """Returns the words to run, in the current working folder.
 
     The command may come from another environment's image, whose paths do not exist here.
     """
-    program, *arguments = server["run"]
-    name, path, python = os.path.basename(program), variables.get("PATH"), server["python"]
-    if server["image_folder"] is None:
-        program, *arguments = map(_in_working_folder, server["run"])
-    is_foreign = os.path.isabs(program) and server["image_folder"] is None
+    program, *arguments = job["run"]
+    name, path, python = os.path.basename(program), variables.get("PATH"), job["python"]
+    if job["image_folder"] is None:
+        program, *arguments = map(_in_working_folder, job["run"])
+    is_foreign = os.path.isabs(program) and job["image_folder"] is None
     if _PYTHON.fullmatch(name) and (program == name or is_foreign):
         program = python or shutil.which(name, path=path) or "python3"
     elif is_foreign and python and (own := shutil.which(name, path=os.path.dirname(python))):
