@@ -39,6 +39,7 @@ KEYS_OF_SECTION = {
     "engines.md#the-browser": "onnxruntime-web tfjs browser",
     "engines.md#execution-providers": "compile artifacts",
     "gpu.md#tensorrt": "tensorrt",
+    "history.md#a-commit-as-an-environment": "git",
     "kubernetes.md": "kubernetes files",
     "machines.md": "machine",
     "services.md": "depends_on",

@@ -149,7 +149,8 @@ def test_an_editable_install_does_not_lead_to_the_work_tree(project):
 def test_a_console_script_of_a_src_layout_runs_with_its_metadata(project):
     code = "from importlib.metadata import version\ndef main(): print(version('tool'))"
     project.commit({"pyproject.toml": PYPROJECT, "src/tool/__init__.py": code})
-    environment = at("HEAD", program="run-tool", interpreter=sys.executable)
+    project.write({".venv/pyvenv.cfg": "", ".venv/bin/run-tool": "the work tree's"})
+    environment = at("HEAD", program=".venv/bin/run-tool", interpreter=sys.executable)
     assert run_with_imports(environment, *environment.settings.program.run[1:]).stdout == "1.2\n"
 
 

@@ -171,6 +171,11 @@ def _command_line(commit: CommitFiles, line: Any, is_installed: bool, is_local: 
         return line
     if not (isinstance(words, list) and words and all(isinstance(word, str) for word in words)):
         return line
+    # A command of the work tree's virtualenv would ignore the commit's requirements.
+    command = commit.export.work_tree_path(commit.working_folder) / words[0]
+    if os.path.dirname(words[0]) and (command.parent.parent / "pyvenv.cfg").is_file() and is_local:
+        is_in_work_tree = command.parent.resolve().is_relative_to(commit.export.repository.root)
+        words = [command.name if is_in_work_tree else words[0], *words[1:]]
     script = None if is_installed else python_project.console_script(commit.project, words[0])
     start = ["python", os.path.relpath(script, commit.working_folder)] if script else words[:1]
     return [_exported_words(commit, word) if is_local else word for word in (*start, *words[1:])]
