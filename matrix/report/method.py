@@ -16,9 +16,10 @@ def method_sentences(summary: Summary, details: RunDetails) -> list[str]:
             "how much a time varies, so there is no interval and no verdict."
         ]
     pairings = {comparison.paired for comparison in summary.comparisons}
+    per = next((comparison.per for comparison in summary.comparisons), "inference")
     lines = [
         "Each launch is a fresh process, timed after a warm-up. Metric: "
-        f"{METRICS[summary.metric].title}."
+        f"{METRICS[summary.metric].title_for(per)}."
     ]
     # Only a program has phases, such as its start-up, and a program is timed without pauses.
     if any(comparison.phases for comparison in summary.comparisons):

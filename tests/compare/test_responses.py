@@ -86,6 +86,8 @@ def test_rounding_and_layout_are_no_change(old, new):
         ({"v": VECTOR.tolist()}, {"v": (VECTOR * 1.05).tolist()}, "v[] is off by up to"),
         ({"v": 0.5}, {"v": float("nan")}, "v has NaN"),
         ({"s": [{"start_time": 1.5}]}, {"s": [{"start_time": 2.5}]}, "s[].start_time is off by 1"),
+        ({"timestamps": [[0.5, 1.5]]}, {"timestamps": [[0.5, 2.5]]}, "timestamps[][1] is off by 1"),
+        ({"time_of_day": "night"}, {"time_of_day": "noon"}, "time_of_day has another text"),
         (b"a cat sat", b"a dog sat", "the body differs in 1 of its 3 words"),
         (b"cat 0.9", b"cat 0.4", "the numbers in the text is off by 0.5"),
         (b'{"t":"a"}\n{"t":"b"}\n', b'{"t":"a"}\n{"t":"c"}\n', "lines[].t differs in 1 of its 2"),

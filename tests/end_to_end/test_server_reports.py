@@ -26,7 +26,6 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         login = self.headers["Authorization"]
-        print("login", login, flush=True)
         with turn:
             work()
         reply = {"launch": launch, "login": login, "echo": body.decode(), "label": os.environ.get("LABEL", "1")}
@@ -99,7 +98,10 @@ def test_changed_responses_are_reported_and_private_data_stays_private(matrix, o
     write_reports(run, summary)
     files = [path for path in run.folder.rglob("*") if path.is_file()]
     assert [path.name for path in files if TOKEN.encode() in path.read_bytes()] == []
-    assert "login <hidden>" in (run.folder / "environments/old/run.log").read_text()
+    assert (
+        '"login": "<hidden>"'
+        in (run.folder / "outputs" / comparison.agreement.bodies[0]).read_text()
+    )
     report = (run.folder / "report.md").read_text()
     assert "requests a second" in report and "time to first byte" in report
     assert not re.search(r"(?i)inferences|per inference|frame|fps", report)

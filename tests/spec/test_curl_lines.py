@@ -262,6 +262,17 @@ def test_a_credential_is_sent_but_not_stored(arguments, folder, monkeypatch):
     assert parse_curl_line(stored, folder) == sent
 
 
+def test_a_stored_line_still_says_whether_it_named_this_machine(folder):
+    lines = [stored_curl_line(f"curl {host}:81/a", folder) for host in ("127.0.0.1", "intranet")]
+    assert [parse_curl_line(line, folder).is_local for line in lines] == [True, False]
+
+
+def test_a_token_in_the_path_is_not_in_the_label(folder):
+    stored = stored_curl_line(f"curl x/hook/ghp_{SECRET}/run", folder)
+    request = parse_curl_line(stored, folder)
+    assert (request.target, request.label) == (f"/hook/ghp_{SECRET}/run", "GET /hook/<hidden>/run")
+
+
 def test_a_credential_in_a_sent_file_stays_out_of_logs(folder):
     (folder / "login.json").write_text(json.dumps({"password": SECRET}))
     parse_curl_line("curl x -d @login.json", folder)
@@ -275,8 +286,8 @@ def test_a_shared_line_has_no_private_data(folder):
     ]
     stored = [stored_curl_line(line, folder) for line in lines]
     assert DisclosurePolicy().mask_setting("server.requests", stored) == [
-        "curl 'https://localhost/a?name=<hidden>&k=5&<hidden>' -H 'X-User: <hidden>' -H 'Accept: */*' -F f=@clip.wav -F 'note=<hidden>'",
-        "curl localhost/b --json '<hidden>'",
+        "curl 'https://server.invalid/a?name=<hidden>&k=5&<hidden>' -H 'X-User: <hidden>' -H 'Accept: */*' -F f=@clip.wav -F 'note=<hidden>'",
+        "curl server.invalid/b --json '<hidden>'",
     ]
 
 

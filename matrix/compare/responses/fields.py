@@ -90,7 +90,9 @@ def _events(text: str) -> Iterator[dict[str, Any]]:
         for name, _, value in (line.partition(":") for line in block.split("\n")):
             lines[name].append(value.removeprefix(" "))
         if "data" in lines:
-            event = {name: lines[name][-1] for name in ("event", "id") if name in lines}
+            event: dict[str, str] = {
+                name: lines[name][-1] for name in ("event", "id") if name in lines
+            }
             yield {**event, "data": _json_or_text("\n".join(lines["data"]))}
 
 

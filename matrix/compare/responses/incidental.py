@@ -8,8 +8,8 @@ import re
 from typing import Any
 
 _TIMING_NAME = re.compile(
-    r"(^|_)(elapsed?|took|latency|durations?|timings?|timestamps?|time|uptime|runtime|created|speed"
-    r"|ms|us|ns|millis|milliseconds|secs?|seconds|per_second|fps|throughput)(_|$)"
+    r"(^|_)(elapsed?|took|latency|durations?|timings?|timestamps?|time|uptime|runtime|created"
+    r"|ms|us|ns|millis|milliseconds|secs?|seconds|per_second|fps|throughput)(_(s|at|taken|spent))?$"
 )
 # These names give a position in audio or video, which is a result.
 _POSITION_NAME = re.compile(r"(^|_)(start|end|begin|offset|audio|video)(_|$)")
@@ -33,7 +33,7 @@ def has_incidental_name(path: str) -> bool:
     """Returns whether a field's name says that it holds a timing or describes the server."""
     path = _STREAM_ROOT.sub("", path)
     # Each element of a list of results may have its own `time` or `version`.
-    if "[]." in path:
+    if "[]" in path:
         return False
     names = [
         re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", re.sub(r"\[\d*\]", "", name)).lower()

@@ -77,7 +77,8 @@ def _claim(
         return f"{claim}  {words.interval(*bounds)}".rstrip(), figures
     verb = "takes" if metric.is_warm_time else "has"
     size = words.format_ratio(gap.ratio)
-    claim = f"{explanation.candidate} {verb} {size} the {metric.title} of {explanation.baseline}"
+    title = metric.title_for(compared.per) if compared else metric.title
+    claim = f"{explanation.candidate} {verb} {size} the {title} of {explanation.baseline}"
     claim += phases.phase_suffix(compared) if compared else ""
     if compared and figures and metric.block_value and not compared.phases:
         figures += f" per {compared.per}"

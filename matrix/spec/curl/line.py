@@ -10,6 +10,9 @@ from matrix.errors import MatrixError
 from matrix.spec.curl.flags import DATA_FLAGS, SWITCHES, CurlOption, read_options
 from matrix.spec.curl.words import split_curl_line
 
+# A stored line says only whether its URL named this machine, since a host's name is private.
+LOCAL_HOST, _OTHER_HOST = "localhost", "server.invalid"
+_LOCAL_HOSTS = re.compile(r"localhost|127[\d.]+|0\.0\.0\.0|::1?|")
 _SHORT_FLAGS = {"request": "-X", "header": "-H", "data": "-d", "form": "-F", "user": "-u"}
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t", "'": "\\x27"}
 _DATA_FILE = r"(@)(.+)"
@@ -40,7 +43,7 @@ def split_url(text: str) -> SplitResult:
 
 
 def _url_options(options: Sequence[CurlOption]) -> list[CurlOption]:
-    """Returns the only URL with `localhost` as its host, and the URL's login as an option."""
+    """Returns the only URL without its real host, and the URL's login as an option."""
     urls = [option.value for option in options if option.name == "url"]
     if not urls:
         raise MatrixError("the line has no URL. Add one, such as localhost:8000/predict.")
@@ -50,10 +53,11 @@ def _url_options(options: Sequence[CurlOption]) -> list[CurlOption]:
             "has spaces in quotes, and give each URL as its own request."
         )
     url = split_url(urls[0])
-    local = url._replace(netloc=f"localhost:{url.port}" if url.port else "localhost")
+    host = LOCAL_HOST if _LOCAL_HOSTS.fullmatch(url.hostname or "") else _OTHER_HOST
+    anonymous = url._replace(netloc=f"{host}:{url.port}" if url.port else host)
     login = f"{unquote(url.username or '')}:{unquote(url.password or '')}"
     return [
-        CurlOption("url", local.geturl().removeprefix("http://")),
+        CurlOption("url", anonymous.geturl().removeprefix("http://")),
         *([CurlOption("user", login)] if url.username else []),
     ]
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import SplitResult, quote
 
+from matrix import secrets
 from matrix.errors import MatrixError
 from matrix.spec.curl import bodies
 from matrix.spec.curl.bodies import UploadReader, to_bytes
 from matrix.spec.curl.flags import DATA_FLAGS, FORM_FLAGS, CurlOption
-from matrix.spec.curl.line import read_curl_line, split_url
+from matrix.spec.curl.line import LOCAL_HOST, read_curl_line, split_url
 from matrix.spec.curl.private_values import restore_hidden_values
 
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -47,7 +48,7 @@ class HttpRequest:
     @property
     def label(self) -> str:
         """The name of the request in reports, such as `POST /ocr`. It has no query."""
-        return f"{self.method} {self.target.partition('?')[0]}"
+        return secrets.redact(f"{self.method} {self.target.partition('?')[0]}")
 
 
 def _values(options: Sequence[CurlOption], name: str) -> list[str]:
@@ -189,7 +190,7 @@ def _build_request(options: Sequence[CurlOption], files: UploadReader) -> HttpRe
     headers = _merge_headers(implied, _typed_headers(options, files), payload.boundary)
     target = _target(options, url, payload.query, files)
     paths = tuple(dict.fromkeys(files.paths))
-    is_local = bool(re.fullmatch(r"localhost|127[\d.]+|0\.0\.0\.0|::1?|", url.hostname or ""))
+    is_local = url.hostname == LOCAL_HOST
     return HttpRequest(
         method[-1], target, url.port, headers, payload.body, paths, url.scheme == "https", is_local
     )
