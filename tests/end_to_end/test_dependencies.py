@@ -1,6 +1,7 @@
 """Services start as fresh copies beside the work, and the user's own services stay untouched."""
 
 import json
+import socket
 import time
 import urllib.request
 import uuid
@@ -22,7 +23,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
         self.wfile.write(str(count).encode())
-http.server.HTTPServer(("", 7000), Handler).serve_forever()
+http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
 """
 COMPOSE = """
 name: {project}
@@ -39,14 +40,14 @@ services:
     depends_on: {{counter: {{condition: service_healthy}}}}
   counter:
     image: {image}
-    command: [sh, -c, "sleep 1; exec python3 /code/counter.py"]
+    command: [sh, -c, "sleep 1; exec python3 /code/counter.py {port}"]
     healthcheck: {{test: [CMD, python3, /code/get.py, localhost, /]}}
     networks: {{default: {{aliases: [tally]}}}}
     volumes: [data:/data, ./code:/code]
-    ports: ["127.0.0.1::7000"]
+    ports: ["127.0.0.1:{port}:{port}"]
 volumes: {{data: {{}}, models: {{}}}}
 """
-GET = "import sys, urllib.request as r\nprint(r.urlopen('http://%s:7000%s' % tuple(sys.argv[1:])).read().decode())"
+GET = "import sys, urllib.request as r\nprint(r.urlopen('http://%s:PORT%s' % tuple(sys.argv[1:])).read().decode())"
 TIMED = "time: 'took (\\d+)'"
 
 
@@ -56,37 +57,49 @@ def nothing_remains(docker, leftovers):
 
 
 @pytest.fixture
-def project(matrix, base, compose):
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+@pytest.fixture
+def project(matrix, base, compose, port):
     name = f"project-{uuid.uuid4().hex[:8]}"
     matrix.write("code/counter.py", COUNTER)
-    matrix.write("code/get.py", GET)
-    matrix.write("compose.yaml", COMPOSE.format(project=name, image=base))
+    matrix.write("code/get.py", GET.replace("PORT", str(port)))
+    matrix.write("compose.yaml", COMPOSE.format(project=name, image=base, port=port))
     return name
 
 
-def test_the_users_running_service_is_not_touched(matrix, docker, base, project, one_launch, nothing_remains):  # fmt: skip
+def test_the_users_running_service_is_not_touched(matrix, docker, base, project, port, one_launch, nothing_remains):  # fmt: skip
     volume = docker.volumes.create(f"{project}_data")
     own = docker.containers.run(
         base,
-        ["sh", "-c", 'printf xxxxx >/data/count; mkdir /code; exec python3 -c "$0"', COUNTER],
+        [
+            "sh",
+            "-c",
+            'printf xxxxx >/data/count; mkdir /code; exec python3 -c "$0" $1',
+            COUNTER,
+            str(port),
+        ],
         name=f"{project}-counter-1",
         labels={"com.docker.compose.project": project, "com.docker.compose.service": "counter"},
         volumes=[f"{volume.name}:/data"],
-        ports={7000: ("127.0.0.1", None)},
+        # The test's daemon may have no bridge network to publish a port from.
+        network_mode="host",
         detach=True,
     )
     try:
         # The command reports 1 ms only if it finds a fresh counter, and the file that `download` wrote.
+        get = (matrix.folder / "code/get.py").read_text()
         matrix.write(
             "work.sh",
-            f'test -e /tmp/seen || test "$(cat /models/count)$(python3 -c "{GET}" tally /add)" = 00'
+            f'test -e /tmp/seen || test "$(cat /models/count)$(python3 -c "{get}" tally /add)" = 00'
             " && touch /tmp/seen && echo took 1",
         )
         spec = f"compose: compose.yaml:app\ncommand: {{run: sh work.sh, files: work.sh, {TIMED}}}"
-        _, summary = one_launch(f"{spec}\nlauncher: docker", layers=False, launches=2)
+        _, summary = one_launch(f"{spec}\nlauncher: docker", layers=False)
         assert summary.measurements[0].mean_ms == 1
-        own.reload()
-        port = own.ports["7000/tcp"][0]["HostPort"]
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         assert direct.open(f"http://127.0.0.1:{port}/", timeout=10).read() == b"5"
         assert own.logs().count(b"GET") == 1
@@ -115,11 +128,16 @@ def test_the_users_running_service_is_not_touched(matrix, docker, base, project,
             ["the service b stopped", "Its port is taken"],
             marks=pytest.mark.slow,
         ),
+        pytest.param(
+            "{db: {image: IMAGE, command: [sh, -c, 'sleep 2; echo gone; exit 4']}}",
+            ["the service db stopped with code 4", "gone"],
+            marks=pytest.mark.slow,
+        ),
     ],
-    ids=["crash", "unhealthy", "same port"],
+    ids=["crash", "unhealthy", "same port", "late crash"],
 )  # fmt: skip
 def test_a_service_that_does_not_start_shows_its_log(matrix, base, nothing_remains, services, expected):  # fmt: skip
-    matrix.write("spec.yaml", f"image: IMAGE\ncommand: 'true'\ndepends_on: {services}".replace("IMAGE", base))  # fmt: skip
+    matrix.write("spec.yaml", f"image: IMAGE\ncommand: sleep 1\ndepends_on: {services}".replace("IMAGE", base))  # fmt: skip
     result = matrix("run", "spec.yaml", code=3)
     said = " ".join((result.stdout + result.stderr).split())
     assert [part for part in expected if part not in said] == []

@@ -4,7 +4,9 @@ Each service joins the network namespace of the environment's container, publish
 only new volumes and mounts whose writes are discarded.
 """
 
+import contextlib
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -108,9 +110,16 @@ class DependencyContainer:
         return EnvironmentFailure(f"the service {name} {what_happened}. {advice} {quoted}", log)
 
     def require_running(self) -> None:
-        """Raises an EnvironmentFailure if a service that must keep running has failed."""
+        """Raises an EnvironmentFailure if the service has stopped with an error."""
         if code := self._exit_code():
             raise self._failure(f"stopped with code {code}")
+
+    def wait_for_failure(self) -> EnvironmentFailure | None:
+        """Waits until the service ends, and returns the failure if it ended with an error."""
+        with contextlib.suppress(EnvironmentFailure), daemon_errors("wait for a service"):
+            if code := self._daemon.api.wait(self._id)["StatusCode"]:
+                return self._failure(f"stopped with code {code} during the measurement")
+        return None
 
     def _polls(self, seconds: float, missed: str) -> Iterator[None]:
         """Yields after each pause, and fails once the service has stopped or has taken too long."""
@@ -191,6 +200,8 @@ class RunningDependencies:
         self._daemon = daemon
         self._keep_alive = keep_alive
         self._containers: list[DependencyContainer] = []
+        # The failure of a service that stopped after it was ready.
+        self.failure: EnvironmentFailure | None = None
 
     def start(
         self,
@@ -207,6 +218,15 @@ class RunningDependencies:
         with daemon_errors("inspect a service"):
             for container in self._containers:
                 container.require_running()
+        for container in self._containers:
+            threading.Thread(target=self._watch, args=(container, network_of), daemon=True).start()
+
+    def _watch(self, container: DependencyContainer, network_of: str) -> None:
+        """Stops the work if a service fails, since work that carries on has a different speed."""
+        if (failure := container.wait_for_failure()) and container in self._containers:
+            self.failure = failure
+            with contextlib.suppress(EnvironmentFailure), daemon_errors("stop the container"):
+                self._daemon.api.kill(network_of)
 
     def close(self) -> None:
         while self._containers:

@@ -266,6 +266,8 @@ class ContainerConnection:
         return self._errors.decode(errors="replace")
 
     def ending(self) -> str:
+        if self._dependencies.failure:
+            return str(self._dependencies.failure)
         if no_emulator := self._missing_emulator_message(self.errors()):
             return no_emulator
         try:
