@@ -14,6 +14,7 @@ from matrix.work.recorder import WorkerRecorder
 
 _ROUNDS = 4
 _BLOCK_SECONDS = 0.3
+_NO_TIME = "Too little time was left to split the latency into parts. Use a larger --budget."
 
 
 def _has_gap_in_python_servers(pair: ComparedPair) -> bool:
@@ -59,7 +60,10 @@ class RequestPartsProbe(Probe):
 
     def record_after_verdict(self, group: JudgedGroup) -> None:
         pair = group.pair
-        if not (_has_gap_in_python_servers(pair) and group.can_afford(None, 1)):
+        if not _has_gap_in_python_servers(pair) or self._record_of(pair.candidate):
+            return
+        if not group.can_afford(None, 1):
+            group.recorders[-1].add_notes([_NO_TIME])
             return
         for recorder, series in zip(group.recorders, (pair.baseline, pair.candidate), strict=True):
             if self._record_of(series):

@@ -233,11 +233,10 @@ def breakdown_lines(comparison: Comparison) -> list[ReportLine]:
     lines, functions = _layer_or_part_lines(comparison), function_lines(comparison)
     if not (lines and functions):
         return lines or functions
-    if (
-        comparison.parts
-        and comparison.parts[0].model is None
-        and comparison.parts[0].kind != "queue"
-    ):
+    # A server's functions would only repeat a queue or a model. They are still in the details.
+    if comparison.parts and comparison.parts[0].kind in ("queue", "loading", "inference"):
+        return lines
+    if comparison.parts and comparison.parts[0].model is None:
         # Most of the gap is outside the models, so the functions say more and come first.
         has_models = len(comparison.parts) > 1
         return (

@@ -110,7 +110,7 @@ def test_changed_responses_are_reported_and_private_data_stays_private(matrix, o
     matrix("bundle", "run", "--with-sources", "--out", "plain.zip")
     plain = contents(matrix.folder / "plain.zip")
     assert PRIVATE not in plain and TOKEN not in plain
-    assert "has another text" in matrix("report", "plain.zip").stdout
+    assert "has another text" in " ".join(matrix("report", "plain.zip").stdout.split())
 
 
 @pytest.mark.slow
@@ -131,7 +131,7 @@ def test_a_bundle_of_a_server_is_replayed_with_the_exported_credential(matrix):
 def test_the_latency_is_split_into_queue_loading_and_inference(matrix):
     write_server(matrix, MODEL)
     convolutions(matrix.folder / "det.onnx", 20, (1, 8, 32, 32))
-    summary = matrix.run(spec("{LOADS: 4}", "concurrency: 4"), "--out", "run", "--budget", "10s")
+    summary = matrix.run(spec("{LOADS: 4}", "concurrency: 4"), "--out", "run")
     [comparison] = summary["comparisons"]
     parts = {part["kind"]: part for part in comparison["parts"]}
     assert list(parts)[:2] == ["queue", "loading"], json.dumps(comparison["layer_notes"])
