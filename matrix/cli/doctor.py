@@ -16,6 +16,7 @@ def doctor(
         typer.Argument(
             help="A Python or a virtualenv whose runtimes are checked for CUDA, if the machine has "
             "a GPU. Default: the active virtualenv, or the project's.",
+            metavar="[PYTHON]",
             show_default=False,
         ),
     ] = None,

@@ -35,8 +35,10 @@ def python_to_check(given: str | None) -> str | None:
 def _trial_model() -> str:
     from onnx import TensorProto, helper
 
-    ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [1])] for name in "xy"]
-    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "trial", *ports)
+    inputs, outputs = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1])] for name in "xy"
+    ]
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "trial", inputs, outputs)
     model = helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
     return str(model.SerializeToString().hex())
 

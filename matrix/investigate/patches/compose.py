@@ -39,7 +39,8 @@ class ComposeEditor(SettingsEditor):
             for text in (YamlText(drafts[file]) for file in deployment.files)
             for document in children_of(text.node(()))
             if text.node((document, "services", deployment.name))
-        ][::-1]
+        ]
+        self._definitions.reverse()
         if not self._definitions:
             raise CannotPatch(
                 f"the service {deployment.name} is not written in {deployment.title} itself. "

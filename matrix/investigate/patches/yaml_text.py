@@ -23,10 +23,10 @@ _MAX_COPIED_NODES = 1000
 class _AliasLocatingLoader(yaml.SafeLoader):
     """Gives each alias its own position. PyYAML gives an alias the position of its anchor."""
 
-    def compose_node(self, parent: Any, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: Any, index: Any) -> yaml.Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         node = super().compose_node(parent, index)
-        if node and isinstance(event, yaml.AliasEvent):
+        if isinstance(event, yaml.AliasEvent):
             node = copy.copy(node)
             node.start_mark, node.end_mark = event.start_mark, event.end_mark
         return node

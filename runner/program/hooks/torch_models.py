@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import weakref
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -37,7 +37,8 @@ def is_compiled(module: Any) -> bool:
 
 def _class_name(module: Any) -> str:
     is_script = isinstance(module, torch.jit.ScriptModule)
-    return str((is_script and getattr(module, "original_name", "")) or type(module).__name__)
+    original = getattr(module, "original_name", None) if is_script else None
+    return str(original or type(module).__name__)
 
 
 def _has_weights(module: Any) -> bool:
@@ -81,7 +82,7 @@ class WatchedModule:
 
     def __init__(self, module: Any, model: ProgramModel | None) -> None:
         self.model = model
-        self.reference = weakref.ref(module)
+        self.reference: Callable[[], Any] = weakref.ref(module)
         self.device_type = "cpu"
         self.is_compiled = False
         self.facts: dict[str, str] = {}
