@@ -26,7 +26,7 @@ def _dependency_notes(environment: Environment) -> list[str]:
     deployment = deployment_of(environment.flat_settings)
     services = deployment.dependencies if deployment else {}
     return [
-        f"Fresh copies of these services start beside it: {', '.join(names)}.",
+        f"Fresh copies of these services are started too: {', '.join(names)}.",
         *(note for name in names if name in services for note in services[name].notes),
     ]
 

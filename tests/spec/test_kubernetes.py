@@ -401,6 +401,13 @@ def test_bad_input_is_refused_with_its_cause(refused, documents, message):
     assert message in refused(*documents)
 
 
+def test_an_invalid_setting_is_reported_at_its_line_of_the_manifest(refusal):
+    files = {"k.yaml": MANIFEST.replace("workingDir: /app", "workingDir: app")}
+    assert refusal("kubernetes: k.yaml", files).startswith(
+        "k.yaml:25: workdir: 'app' is not a full"
+    )
+
+
 def test_a_chart_is_refused_with_the_command_that_renders_it(tmp_path):
     (tmp_path / "Chart.yaml").write_text("apiVersion: v2\ndependencies: []\n")
     for argument in (tmp_path, tmp_path / "Chart.yaml"):

@@ -7,6 +7,7 @@ from typing import Any
 from matrix.spec.deployments.base import Deployment
 from matrix.spec.deployments.kubernetes.fields import ManifestField
 from matrix.spec.deployments.kubernetes.quantities import format_bytes, format_cpus
+from matrix.spec.document import located_string
 from matrix.spec.values import parse_size
 
 # The Kubernetes field for each setting whose name differs.
@@ -38,7 +39,13 @@ class KubernetesDeployment(Deployment):
     def set_from(self, field: ManifestField, key: str, value: Any) -> None:
         """Sets a key, and records that its value is written in `field`."""
         self.set(key, value)
+        self.locate(key, field)
+
+    def locate(self, key: str, field: ManifestField) -> None:
+        """Records the line of a key, for fixes and for errors about the key's value."""
         self.locations[key] = [field.location]
+        if key in self.flat_settings:
+            self.flat_settings[key] = located_string(self.flat_settings[key], field.place)
 
     def can_express(self, key: str) -> bool:
         return key.partition(".")[0] in (*KUBERNETES_KEYS, "env")

@@ -57,7 +57,7 @@ def read_resources(deployment: KubernetesDeployment, selected: PodContainer) -> 
                 "bytes, and m means a thousandth of a byte. Write a size such as 512Mi."
             )
         deployment.set_size("memory", size)
-        deployment.locations["memory"] = [memory.location]
+        deployment.locate("memory", memory)
     _read_gpus(deployment, resources)
     for name, request in resources["requests"].entries.items():
         limit = resources["limits"][name]
