@@ -25,7 +25,7 @@ EXECUTOR = WORK + (
 )
 SUBPROCESS = WORK + (
     "    import subprocess\n"
-    "    work() if sys.argv[1:] else subprocess.run([sys.executable, '-I', 'app.py', 'x'], env={})"
+    "    work() if sys.argv[1:] else subprocess.run([sys.executable, '-I', 'app.py', 'x'])"
 )
 STEPS = """\
 import asyncio, os, time
@@ -113,7 +113,7 @@ def test_a_named_function_marks_the_frames(program, frame, body):
 
 
 def test_the_outermost_repeated_function_is_found(program):
-    run, summary = program(STEPS + "main()", TWO % "NAP: '0.02'")
+    run, summary = program(STEPS + "main()", "env: {NAP: '0.025'}\n" + TWO % "NAP: '0.06'")
     assert first_run(run, summary).frames == 20
     assert summary.comparisons[0].frame == "app:Model.predict"
     assert summary.comparisons[0].ratio > 1.5
