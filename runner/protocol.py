@@ -182,6 +182,8 @@ class ServerJob(CommandLineJob):
     # None, the generator runs on the worker's Python.
     generator_python: str | None
     generator_library_path: str
+    # Whether the worker will be asked if the server has changed any files.
+    watches_files: bool
 
 
 class BrowserJob(TypedDict):
@@ -345,7 +347,17 @@ class PrepareRequest(TypedDict):
 class SimpleRequest(TypedDict):
     """A request with no arguments."""
 
-    op: Literal["preload", "load", "compile", "identify", "describe", "more_outputs", "next_lead"]
+    op: Literal[
+        "preload",
+        "load",
+        "compile",
+        "identify",
+        "describe",
+        "inspect",
+        "has_changed_files",
+        "more_outputs",
+        "next_lead",
+    ]
 
 
 class BuildTensorRtRequest(TypedDict):

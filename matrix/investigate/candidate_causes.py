@@ -5,6 +5,7 @@ cause.
 """
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,7 +21,12 @@ from matrix.secrets import HIDDEN
 from matrix.spec.annotated_string import abbreviate_list
 from matrix.spec.container_settings import DEPENDS_ON
 from matrix.spec.environment import Environment
-from matrix.spec.flat_settings import display_value, top_level_setting, without_verification_keys
+from matrix.spec.flat_settings import (
+    display_value,
+    redact_tree,
+    top_level_setting,
+    without_verification_keys,
+)
 from matrix.spec.git.python_project import project_name
 from matrix.spec.git.repository import short_id
 from matrix.spec.launchers.base import Launcher
@@ -91,6 +97,12 @@ def _pin(key: str, value: str | None, overlay: bool) -> tuple[str, CandidateChan
     }
     setting, setting_value, usable = pins.get(key, ("", None, False))
     return (setting, {setting: setting_value}) if usable else None
+
+
+def _command_text(environment: Environment) -> str | None:
+    """Returns a server's command as a user would type it, without credentials."""
+    server = environment.settings.server
+    return shlex.join(redact_tree(server.run)) if server else None
 
 
 def _why_untested(key: str) -> str:
@@ -164,6 +176,9 @@ class EnvironmentDifferences:
             if setting == "packages" and ";" in str(written):
                 # A package may have several lines with markers. Only the installed version matters.
                 old, new = (facts.get(key) for facts in self.facts)
+                candidate = replace(candidate, values=(old, new))
+            if key == "server":
+                old, new = (_command_text(side) for side in self.pair)
                 candidate = replace(candidate, values=(old, new))
             if reason := self._why_untestable(candidate):
                 old, new = candidate.values

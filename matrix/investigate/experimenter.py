@@ -421,6 +421,7 @@ class Experimenter:
         options = MeasureOptions(
             len(environments) * self._step_seconds,
             layers=False,
+            inspects_models=False,
             control=False,
             screening=True,
             max_launches=launches,
@@ -454,7 +455,10 @@ class Experimenter:
 
         Measuring also stops once a gap larger than `enough`, a log ratio, is ruled out.
         """
-        return self._step(environments, MeasureOptions(layers=False, small_enough_gap=enough))
+        return self._step(
+            environments,
+            MeasureOptions(layers=False, inspects_models=False, small_enough_gap=enough),
+        )
 
     def rule_out(self, enough: float, environments: list[Environment]) -> ExperimentResult | None:
         """Measures until a gap larger than `enough` is ruled out.
@@ -465,7 +469,13 @@ class Experimenter:
         a cause.
         """
         count = self._screening_rounds if enough else None
-        options = MeasureOptions(layers=False, control=False, rounds=count, small_enough_gap=enough)
+        options = MeasureOptions(
+            layers=False,
+            inspects_models=False,
+            control=False,
+            rounds=count,
+            small_enough_gap=enough,
+        )
         if self._frames and self._phase:
             longer = self._rule_out_frames / self._frames
             options = dataclasses.replace(

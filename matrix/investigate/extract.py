@@ -99,7 +99,8 @@ def _whole_model(run: RunFolder, spec: Spec, comparison: Comparison) -> StreamFi
     pair = _pair(spec, comparison)
     if not all(map(can_be_cut, pair)):
         raise MatrixError(
-            "extract needs a run of a model without `program`, `command`, `stages`, fp16 or int8."
+            "extract needs a run of a model without `program`, `server`, `command`, `stages`, fp16 "
+            "or int8."
         )
     stream = WorkFilesBuilder.files_for(spec).make(pair[0]).streams[0]
     if stream.model.format is not ONNX:

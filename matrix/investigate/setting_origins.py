@@ -7,6 +7,7 @@ from pathlib import Path
 from matrix.engines import PYTHON_ENGINES
 from matrix.investigate.image_pins import find_pin_in_dockerfile
 from matrix.investigate.pins import location_of
+from matrix.measure.server_commands import OwnCommand
 from matrix.provision.building.user_dockerfile import dockerfile_path
 from matrix.requirements import format_requirements
 from matrix.secrets import restore_hidden_value
@@ -34,6 +35,12 @@ class _UserDockerfile:
     def locations_setting(self, variable: str) -> list[SourceLocation]:
         lines = self._stages.lines_that_set(variable, self._stage) if self._stage else []
         return [SourceLocation(self.file, line) for line in lines]
+
+    def command_locations(self) -> list[SourceLocation]:
+        """Returns the last CMD or ENTRYPOINT of the stage, if the stage has one."""
+        instructions = self._stage.instructions if self._stage else []
+        lines = [entry.line for entry in instructions if entry.name in ("CMD", "ENTRYPOINT")]
+        return [SourceLocation(self.file, line) for line in lines[-1:]]
 
     def pin_location(self, package: str) -> SourceLocation | None:
         if not self._stage:
@@ -103,6 +110,15 @@ class SettingOrigins:
         location = self._image.pin_location(package) if self._image else None
         return self._format_locations([location]) if location else None
 
+    def _command_source(self) -> str | None:
+        """Returns where the server's command is written, or None if the user gave the command."""
+        if not isinstance(self._environment.flat_settings.get("server"), OwnCommand):
+            return None
+        if self._deployment and self._deployment.command:
+            return self._format_locations(self._deployment_locations("server")[:1])
+        locations = self._image.command_locations() if self._image else []
+        return self._format_locations(locations) or "the image"
+
     def origin(self, key: str, value: str | None) -> str:
         """Returns text that gives the setting's value and where the value is set."""
         package, name = self._package(key), key.removeprefix("env.")
@@ -113,6 +129,9 @@ class SettingOrigins:
             )
         if value is None:
             return f"no {name}"
+        if key == "server":
+            source = self._command_source()
+            return f"the command `{value}`" + (f", set in {source}" if source else "")
         if self._is_deployed(key) and not self._is_overridden(key):
             location = self._format_locations(self._deployment_locations(key)[:1])
             if self._name_in_deployment(key) == VISIBLE_DEVICES:
@@ -165,6 +184,9 @@ class SettingOrigins:
         """Returns how to give a setting this value, or None if no file of the user controls it."""
         if package := self._package(key):
             return self._package_fix(package, value) if value else None
+        if key == "server" and value:
+            source = self._command_source()
+            return f"Start the server with `{value}`" + (f" in {source}" if source else "")
         if SETTINGS.has_trait(key, SettingTrait.LOCATION):
             return None
         is_variable, is_unset = top_level_setting(key) == "env", value in (None, "unlimited")

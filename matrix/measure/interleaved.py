@@ -93,6 +93,8 @@ class InterleavedGroup(EnvironmentGroup):
         )
         timed = clock()
         self._run_probes(ProbeStage.BEFORE_DESCRIPTION)
+        for recorder in self._recorders:
+            recorder.work.inspects_models = self._options.inspects_models and not recorder.control
         self.each(WorkerRecorder.request_description)
         self.each(WorkerRecorder.record_description)
         self._run_probes(ProbeStage.AFTER_DESCRIPTION)
@@ -258,8 +260,10 @@ class InterleavedGroup(EnvironmentGroup):
     def _spawn_and_load(self, on_load: Callable[[WorkerRecorder], None]) -> None:
         """Starts a fresh worker in each environment, and calls `on_load` after each load."""
         self.each(lambda recorder: recorder.work.compile())
-        if self._starts_in_parallel:
+        if self._starts_in_parallel and METRICS[self._metric].is_startup_metric:
             self.replace_used_containers()
+        elif self._starts_in_parallel:
+            self._all_at_once(lambda recorder: recorder.work.discard_earlier_launch())
         # `layout` shifts a worker's memory allocations, so that each launch has other addresses.
         core, layout, round_id = self._shared_core(), self._rng.getrandbits(16), uuid.uuid4().hex
         # The interpreters start in parallel, but a timed load runs alone.

@@ -20,6 +20,8 @@ class MeasureOptions:
     seed: int = 0
     # Whether to time layers, and to sample native code when there is a gap.
     layers: bool = True
+    # Whether a server is started once more, untimed, to find its models and their options.
+    inspects_models: bool = True
     # Whether to measure a second copy of the baseline, whose difference from the first shows noise.
     control: bool = True
     # The measurement only guides a search, and no conclusion rests on the result.

@@ -28,6 +28,10 @@ _NO_COMMAND = {
 }
 
 
+class OwnCommand(list[str]):
+    """A command line that comes from the environment's own deployment or image."""
+
+
 def _own_commands(
     environments: list[Environment], registry: str | None, progress: Progress
 ) -> dict[str, tuple[str, ...] | None]:
@@ -83,7 +87,8 @@ def _with_commands(spec: Spec, key: str, progress: Progress) -> Spec:
     def completed(side: Environment) -> Environment:
         changes: dict[str, Any] = {}
         if side in lacking and (command := own.get(side.name) or borrowed):
-            changes[key] = command if isinstance(command, str) else list(command)
+            as_words = OwnCommand if own.get(side.name) else list
+            changes[key] = command if isinstance(command, str) else as_words(command)
         if side in sides and ports and "server.ports" not in side.flat_settings:
             changes["server.ports"] = ports
         return side.with_changes(side.name, changes) if changes else side

@@ -16,7 +16,8 @@ _SECONDS, _BLOCKS, _REQUESTS = 2, 4, 8
 
 class SustainedLoadProbe(Probe):
     key = "sustained"
-    stage = ProbeStage.AFTER_DESCRIPTION
+    # The description may restart the server under hooks.
+    stage = ProbeStage.BEFORE_DESCRIPTION
 
     def is_due(self, group: ProbedGroup) -> bool:
         """Returns whether a comparison has no sustained run yet, or one that disagrees."""

@@ -107,7 +107,6 @@ class Work:
     # Whether each timed step is a known number of inferences.
     counts_inferences: ClassVar[bool] = True
     # True for work whose start takes seconds, and is timed only if the metric asks for that time.
-    # Each launch of such work gets a fresh container.
     starts_in_parallel: ClassVar[bool] = False
 
     @classmethod
@@ -160,6 +159,8 @@ class Work:
         self.on_cuda = settings.wants_cuda
         self._has_loaded = False
         self.always_paused = True
+        # Whether the description includes the models, where finding them takes another start.
+        self.inspects_models = True
 
     @property
     def log(self) -> str:
@@ -217,6 +218,10 @@ class Work:
         self._client = self._supervisors.acquire(self._target)
         self._connection = self._client.connection
         self.status()
+
+    def discard_earlier_launch(self) -> None:
+        """Makes sure that the next launch finds nothing that the previous launch has left."""
+        self.replace_used_container()
 
     def spawn(self, shared_core: int | None, layout: int = 0) -> None:
         """Replaces each replica's worker. Returns at once, so that many can start together."""
@@ -324,7 +329,8 @@ class Work:
 
     def receive_description(self) -> WorkerFingerprint:
         """Returns the worker's fingerprint, after checking that the worker read the right files."""
-        description: DescriptionReply = self._replies("taking the fingerprint")[0]
+        seconds = self._timeout * BUILD_STEP_FACTOR if self._load_may_be_slow() else 0
+        description: DescriptionReply = self._replies("taking the fingerprint", seconds)[0]
         expected = expected_file_hashes(self._target.work_files.replicas[0])
         for (name, expected_hash), actual_hash in zip(
             expected.items(), description["hashes"], strict=True

@@ -5,10 +5,11 @@ import hashlib
 import os
 import sys
 from dataclasses import replace
+from typing import Any
 
 from matrix.errors import EnvironmentFailure
 from matrix.launch.connection import LaunchTarget, WorkerPaths
-from matrix.protocol import RequestJob, ServerJob, WorkerJob
+from matrix.protocol import RequestJob, ServerJob, WorkerJob, WorkerRequest
 from matrix.spec.curl import HttpRequest
 from matrix.spec.server_requests import read_requests
 from matrix.spec.settings import Settings
@@ -39,6 +40,9 @@ class ServerWork(Work):
     name = "server"
     runs_in_worker = False
     starts_in_parallel = True
+    # Whether a launch can reuse the container of the previous launch. None until that is known.
+    _can_reuse_container: bool | None = None
+    _is_in_used_container = False
 
     @classmethod
     def matches(cls, settings: Settings) -> bool:
@@ -68,6 +72,7 @@ class ServerWork(Work):
             "clients": server.concurrency or 1,
             "rate": server.rate,
             "patience": 0,
+            "watches_files": False,
             # With matrix's own Python, the generator costs the same in every environment.
             "generator_python": sys.executable if is_local else None,
             "generator_library_path": os.environ.get("LD_LIBRARY_PATH", "") if is_local else "",
@@ -79,7 +84,39 @@ class ServerWork(Work):
             details: ServerJob = job["details"]
             # The worker times out before matrix does, because the worker can report the cause.
             details["patience"] = self._timeout * WORKER_TIMEOUT_FRACTION
+            details["watches_files"] = self._may_reuse_container
         return jobs
+
+    @property
+    def _may_reuse_container(self) -> bool:
+        """Whether only the files that the server writes can still rule out a used container."""
+        server = self.settings.server
+        # Services must be fresh, and with `allow_writes` the sandbox does not list the files.
+        keeps_state = self._target.environment.dependencies or (server and server.allow_writes)
+        is_open = self._can_reuse_container is None
+        return is_open and self._connection.in_container and not keeps_state
+
+    def discard_earlier_launch(self) -> None:
+        """Keeps the container if the server writes no files, which saves seconds in each launch."""
+        if self._has_run and self._may_reuse_container:
+            has_changed = self._ask_first_replica({"op": "has_changed_files"}, "listing files")
+            self._can_reuse_container = not has_changed
+        self._is_in_used_container = self._has_run and bool(self._can_reuse_container)
+        if not self._is_in_used_container:
+            self.replace_used_container()
+
+    def _request_load(self, request: WorkerRequest, activity: str, slow: bool) -> list[Any]:
+        try:
+            return super()._request_load(request, activity, slow)
+        except EnvironmentFailure:
+            if not self._is_in_used_container:
+                raise
+        # The previous launch has left something after all, such as a port that is still closing.
+        self._can_reuse_container = self._is_in_used_container = False
+        self.replace_used_container()
+        self._restart(self._jobs()[0], {})
+        self._has_run = True
+        return super()._request_load(request, activity, slow)
 
     def preload(self) -> None:
         self._has_run = True
@@ -93,6 +130,9 @@ class ServerWork(Work):
         self.replace_used_container()
         super().reload(variables)
 
+    def request_description(self) -> None:
+        self._send({"op": "inspect" if self.inspects_models else "describe"}, replica=0)
+
     def receive_description(self) -> WorkerFingerprint:
         assert self.settings.server
         requests, _ = read_requests(self.settings.server, self._target.environment.folder)
@@ -102,4 +142,9 @@ class ServerWork(Work):
             for number, request in enumerate(requests, start=1)
         }
         labels = tuple(request.label for request in requests)
-        return replace(super().receive_description(), hashes=hashes, inputs=labels)
+        fingerprint = super().receive_description()
+        # A server's inputs are its requests, and not the tensors of its models.
+        if found := fingerprint.description.pop("found", None):
+            for position, digest in enumerate(found["hashes"]):
+                hashes[f"model {position + 1}" if position else "model"] = digest
+        return replace(fingerprint, hashes=hashes, inputs=labels)

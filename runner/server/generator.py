@@ -120,7 +120,7 @@ class GeneratorClient:
         with ours, theirs:
             self._process = subprocess.Popen(
                 [python, "-I", "-S", str(Path(__file__).parents[2]), "load"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 # Some Pythons cannot start without this variable.
                 env={"LD_LIBRARY_PATH": server["generator_library_path"] or inherited},
             )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -15,7 +16,7 @@ from typing import IO
 from .. import processes, system
 from ..channel import RunnerError
 from ..ports import listening_sockets, socket_inodes
-from ..process_tree import ProcessUsage, linux
+from ..process_tree import ProcessUsage, linux, posix
 from ..system import read_field, read_text, thread_ids
 
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
@@ -77,6 +78,12 @@ class ServerProcess:
         """Returns the server's processes, including those that have detached themselves."""
         self._process.poll()
         return linux.descendants(os.getppid()) - self._others
+
+    def kill(self) -> None:
+        """Ends all processes of the server, and waits until they have released their ports."""
+        while pids := self.pids():
+            posix.send_signal(pids, signal.SIGKILL)
+            time.sleep(_QUIET_INTERVAL_SECONDS)
 
     def ending(self) -> str | None:
         """Returns how the server has ended, or None if the server is running."""

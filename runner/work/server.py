@@ -10,6 +10,8 @@ import statistics
 import time
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
+from .. import folders
+from ..channel import RunnerError
 from ..command_line import command_variables, resolve_command
 from ..process_tree import ProcessUsage
 from ..program.working_folder import choose_working_folder
@@ -35,6 +37,9 @@ if TYPE_CHECKING:
     from ..program.tree.observer import StartupStep, TreeObserver
 
 _WARM_UP_SECONDS = 0.2
+_INSPECTED_REQUESTS = 2
+# A part of the path of each native library whose runtime has hooks.
+_RUNTIME_LIBRARIES = ("onnxruntime_pybind11", "/cv2", "libopenvino", "libtorch_cpu")
 # Under load, a request may take this fraction of the timeout, or this multiple of the time that
 # the requests of all clients took alone.
 _TIMEOUT_FRACTION, _TIMEOUT_FACTOR = 1 / 6, 20
@@ -62,8 +67,8 @@ class ServerRunner(BlockRunner):
         assert self._sandbox.folder
         os.chdir(self._sandbox.folder)
         self._variables = command_variables(self._server)
-        if self._job["setup"]:
-            self.observe_processes([])
+        self._observer = self.observe_processes([]) if self._job["setup"] else None
+        self._files_at_start = self._files() if self._server["watches_files"] else None
         self._started: tuple[ServerProcess, Readiness] | None = None
         self._request_timeout = self._server["patience"]
         self._peak = 0
@@ -100,7 +105,16 @@ class ServerRunner(BlockRunner):
         return False
 
     def operations(self) -> dict[str, Callable[[Any], WorkerReply]]:
-        return {**super().operations(), "preload": lambda _: self._start_server()}
+        return {
+            **super().operations(),
+            "preload": lambda _: self._start_server(),
+            "inspect": lambda _: self._describe_with_models(),
+            "has_changed_files": lambda _: self._files() != self._files_at_start,
+        }
+
+    def _files(self) -> set[object]:
+        """Returns a value that changes when the server writes a file in its container."""
+        return self._sandbox.state() | folders.folder_signature([os.getcwd(), "/dev/shm"])
 
     @property
     def _process(self) -> ServerProcess:
@@ -157,7 +171,11 @@ class ServerRunner(BlockRunner):
         }
 
     def load(self) -> LoadReply:
-        return {**super().load(), "pid": self._process.pid}
+        reply = super().load()
+        if self._observer:
+            # This raises the error of a `setup` file that has failed in one of the processes.
+            self._observer.read()
+        return {**reply, "pid": self._process.pid}
 
     def _plan(self, seconds: float, least: int, settle: float | None) -> LoadPlan:
         return {
@@ -257,6 +275,45 @@ class ServerRunner(BlockRunner):
             "server.rate": str(server["rate"]),
         }
         return description
+
+    def _inspect_models(self) -> DescriptionReply:
+        """Starts the server again under hooks, and returns the description of its models."""
+        from ..program.tree.observer import inspection_step
+        from ..server.description import describe_model_use
+
+        self._process.kill()
+        self._started = None
+        observer = self.observe_processes([inspection_step(times_layers=False)])
+        self._load()
+        earlier = observer.read()
+        result = self._send({**self._plan(0, _INSPECTED_REQUESTS, None), "rate": None})
+        self._finish_background_work(0)
+        count = sum(result["requests"]["statuses"].values()) + result["times"]["settled"]
+        description = observer.saved().description()
+        description["witnesses"] = describe_model_use(earlier, observer.read(), count)
+        return description
+
+    def _describe_with_models(self) -> DescriptionReply:
+        """Describes the launch. Nothing may be timed afterwards, as the server is replaced."""
+        description, memory_maps = self.describe(), self._process.memory_maps()
+        if not any(library in memory_maps for library in _RUNTIME_LIBRARIES):
+            return description
+        try:
+            models = self._inspect_models()
+        except RunnerError as error:
+            cause = str(error).partition(". ")[0]
+            description["notes"].append(f"The server's models could not be inspected: {cause}.")
+            return description
+        if "found" not in models:
+            return description
+        # The number of threads is from a process with hooks, and not from the timed server.
+        models["facts"].pop("threads.process", None)
+        return {
+            **description,
+            **models,
+            "facts": {**models["facts"], **description["facts"]},
+            "witnesses": {**description["witnesses"], **models["witnesses"]},
+        }
 
     def start_profiling(self) -> LayerTimer | None:
         return None

@@ -4,12 +4,16 @@ from pathlib import Path
 
 
 def runner_processes(mark):
+    return marked_processes(mark, command=b"runner.pyz")
+
+
+def marked_processes(mark, command=b""):
     """Those whose environment holds the mark, in a container or not."""
     found = []
     for path in Path("/proc").glob("[0-9]*"):
         try:
             if (
-                b"runner.pyz" in (path / "cmdline").read_bytes()
+                command in (path / "cmdline").read_bytes()
                 and mark.encode() in (path / "environ").read_bytes()
             ):
                 found.append(path.name)

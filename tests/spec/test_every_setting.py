@@ -33,6 +33,7 @@ from tests.simulation import START
 
 COMMAND, INT8 = "command: run", "precision: int8"
 PROGRAM = "program: python steps.py"
+SERVER = "server: {run: serve, requests: 'curl localhost:80'}"
 COMPILE = "options.session.x: '{artifacts}'\ncompile: cpu"
 CUDA_IMAGE = "cuda: {version: 12.4, runtime: mine}\nopencv: 4.10.0\nengine: opencv"
 # For each setting and part: a value, and what else the environment needs for it to apply.
@@ -93,6 +94,17 @@ CHANGES = {
     "run_options": "{memory.enable_memory_arena_shrinkage: 'cpu:0'}",
     "custom_ops": "steps.py",
     "program": ("python steps.py 2", PROGRAM),
+    "server": ("serve --workers 2", SERVER),
+    "server.run": ("other", SERVER),
+    "server.requests": ("curl localhost:80/other", SERVER),
+    "server.ready": ("/health", SERVER),
+    "server.concurrency": ("4", SERVER),
+    "server.rate": ("20", SERVER),
+    "server.ports": ("'80:8000'", SERVER),
+    "server.folder": ("a", SERVER),
+    "server.use_folder": ("true", SERVER),
+    "server.allow_writes": ("true", SERVER),
+    "server.allow_network": ("true", SERVER),
     "program.run": ("python -m other", PROGRAM),
     "program.folder": ("a", "program: python -m app"),
     "program.use_folder": ("true", PROGRAM),
@@ -241,7 +253,7 @@ def test_it_changes_the_build_the_launch_or_the_job(load, leaf):
     value, context = change if isinstance(change, tuple) else (change, usual)
     text = f"{context}\nenvironments: {{before: {{}}, after: {{{leaf}: {value}}}}}"
     spec = load(
-        text, FILES, model=None if re.search("model:|program:", context) else "builtin:stem"
+        text, FILES, model=None if re.search("model:|program:|server:", context) else "builtin:stem"
     )
     # Planned together, so that a build which is wrongly shared shows.
     before, after = map(effects, plan.resolve_environments(spec.environments))

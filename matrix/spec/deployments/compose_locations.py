@@ -193,6 +193,8 @@ class _ServiceLocator:
         setting, _, entry = key.partition(".")
         if setting == "env":
             return self._locate_variable(entry)
+        if setting == "server":
+            return self._locate_key("command") or self._locate_key("entrypoint")
         if setting == "mounts":
             return self._locate_items(
                 "volumes", lambda element: _mount_target(element, "volumes") == entry
@@ -216,7 +218,8 @@ def add_source_locations(deployment: Deployment, files: Sequence[Path]) -> None:
     """Records in the deployment where each of its keys is written."""
     deployment.files = files
     service = _ServiceLocator(files, deployment.name)
-    for key in deployment.flat_settings:
+    # For a server, the deployment's command becomes the setting `server`.
+    for key in [*deployment.flat_settings, *(["server"] if deployment.command else [])]:
         locations = service.locate(key, deployment.original_key(key))
         # A source that cannot be read may override all later locations, so drop those.
         certain = locations[: locations.index(None)] if None in locations else locations

@@ -76,6 +76,8 @@ def read_kubernetes(value: Any, folder: Path) -> Deployment:
         variables.words(container["command"]), variables.words(container["args"])
     )
     deployment.locations["entrypoint"] = [container["command"].location]
+    if command := container["args"] or container["command"]:
+        deployment.locations["server"] = [command.location]
     read_ports(deployment, selected, objects)
     deployment.left_out += _other_parts(selected, objects)
     read_security_context(deployment, selected)
