@@ -181,6 +181,7 @@ class Experimenter:
         self._began = time.monotonic()
         self._spent_seconds = 0.0
         self._by_totals = False
+        self._follows_outputs = False
         self._lead: str | None = None
         # Until a gap is established, each screening chooses its own number of rounds.
         self._screening_rounds: int | None = None
@@ -298,6 +299,7 @@ class Experimenter:
 
     def follow_outputs(self) -> None:
         """Makes later screenings time as little as possible, since only their outputs matter."""
+        self._follows_outputs = True
         self._screening_rounds, self._frames, self._phase = (
             rounds.MIN_ROUNDS_OVER_BUDGET,
             MIN_WINDOW_FRAMES,
@@ -418,6 +420,9 @@ class Experimenter:
 
     def screen(self, environments: list[Environment], launches: int) -> ExperimentResult | None:
         """Runs a few launches without a control. The result guides a search but proves nothing."""
+        if self._follows_outputs and environments[0].settings.server:
+            # Only a second launch shows which fields of a response vary between launches.
+            launches = max(launches, 2)
         options = MeasureOptions(
             len(environments) * self._step_seconds,
             layers=False,

@@ -227,10 +227,12 @@ def _explain_steps(
 
     steps = [
         ReportLine(
-            "To find where the outputs start to differ:", code=explain(comparison, "--outputs")
+            "To find the setting that changes the responses:"
+            if comparison.per == "request"
+            else "To find where the outputs start to differ:",
+            code=explain(comparison, "--outputs"),
         )
         for comparison in changed[:1]
-        if comparison.per != "request"
     ]
     if lead.verdict == "slower" or (words.has_gap(lead) and not changed):
         what = "the cause of the slowdown" if changed else "the cause"
