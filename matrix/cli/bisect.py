@@ -19,6 +19,7 @@ from matrix.cli.work_options import (
     AllowNetworkOption,
     AllowWritesOption,
     ConcurrencyOption,
+    FrameOption,
     ModelOption,
     RateOption,
     RequestOption,
@@ -52,6 +53,7 @@ def bisect(
         ),
     ] = None,
     model: ModelOption = None,
+    frame: FrameOption = None,
     requests: RequestOption = None,
     concurrency: ConcurrencyOption = None,
     rate: RateOption = None,
@@ -89,7 +91,9 @@ def bisect(
     from matrix.spec.assignments import parse_settings
 
     words = arguments or []
-    work = WorkArguments(None, model, requests, concurrency, rate, allow_writes, allow_network)
+    work = WorkArguments(
+        None, model, requests, concurrency, rate, allow_writes, allow_network, frame
+    )
     if git is None and images is None:
         if len(words) != 4 or shared or work != WorkArguments():
             raise MatrixError(f"{_FORMS} A spec says itself what to run.")

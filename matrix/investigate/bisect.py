@@ -161,7 +161,7 @@ class _Bisector:
                     f"{history.label(history.good)}. Name an older {history.kind} as GOOD"
                 )
                 return False
-            for doubtful in self._trials.distrust_single_launches(earlier):
+            for doubtful in self._trials.distrust_lone_launches(earlier):
                 search.results.pop(doubtful, None)
             self._record(step)
             return True

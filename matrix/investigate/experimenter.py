@@ -434,9 +434,9 @@ class Experimenter:
         )
         return self._step(environments, options)
 
-    def launch_alone(self, environment: Environment) -> ExperimentResult | None:
-        """Runs one launch, whose time can be compared with earlier launches by `log_times`."""
-        options = MeasureOptions(layers=False, control=False, screening=True, max_launches=1)
+    def launch_alone(self, environment: Environment, launches: int) -> ExperimentResult | None:
+        """Runs a few launches, whose `log_times` can be compared with those of earlier launches."""
+        options = MeasureOptions(layers=False, control=False, screening=True, max_launches=launches)
         return self._step([environment], options, min_environments=1)
 
     def log_times(self, experiment: ExperimentResult, name: str) -> list[float]:

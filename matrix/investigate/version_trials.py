@@ -13,14 +13,16 @@ from matrix.investigate.experimenter import Experimenter, ExperimentResult
 from matrix.investigate.findings.bisection import BisectionStep, StepResult
 from matrix.investigate.history import History
 
-# A trial ends once one answer is about a hundred times as likely as the other.
-_LOG_ODDS = math.log(100)
+# A trial ends once one answer is fifty times as likely as the other.
+_LOG_ODDS = math.log(50)
 # The noise is estimated from only a few launches, so it is never assumed to be below this.
 _MIN_DEVIATION = 0.03
 # The machine's speed also drifts between experiments, which their own launches do not show.
-_DRIFT_FACTOR = 1.5
+# This share of a launch's variance is added for the drift, and more launches do not reduce it.
+_DRIFT_SHARE = 0.5
 # These limits are fractions of the gap, measured from the time of the nearer end.
 _MAX_INSIDE, _MAX_OUTSIDE = 0.25, 0.5
+_MAX_LAUNCHES_ALONE = 3
 _MIN_LAUNCHES_WHEN_UNSURE, _MIN_LAUNCHES_OF_A_RETRY = 2, 3
 
 
@@ -39,8 +41,12 @@ class VersionTrials:
         self._gap = gap and replace(gap, deviation=max(gap.deviation, _MIN_DEVIATION))
         # The logarithm of each launch's time at the good and the bad end, for a program.
         self._end_times = [experimenter.log_times(ends, name) for name in self._names_of_ends]
-        self._may_run_alone = bool(gap and all(times[1:] for times in self._end_times))
-        # The versions whose result rests on one launch, with no launch of the ends beside it.
+        self._may_run_alone = (
+            bool(gap)
+            and all(times[1:] for times in self._end_times)
+            and self._odds_at_an_end(_MAX_LAUNCHES_ALONE) >= _LOG_ODDS
+        )
+        # The versions whose result rests on their own launches, with no launch of the ends between.
         self._tried_alone: list[BisectionStep] = []
 
     @property
@@ -48,29 +54,35 @@ class VersionTrials:
         history = self._history
         return [history.environment_at(end).name for end in (history.good, history.bad)]
 
-    def _result_from_time(self, log_time: float) -> StepResult | None:
-        """Compares one launch with the earlier launches of the ends. None means too close."""
+    def _odds_at_an_end(self, launches: int) -> float:
+        """Returns the log odds that launches give for an end, if they take that end's time."""
         good, bad = map(statistics.median, self._end_times)
-        noise = math.sqrt(statistics.fmean(map(statistics.variance, self._end_times)))
-        deviation = _DRIFT_FACTOR * max(noise, _MIN_DEVIATION)
-        position = (log_time - good) / (bad - good or math.inf)
-        log_odds = abs(position - 0.5) * ((bad - good) / deviation) ** 2
+        variance = max(
+            statistics.fmean(map(statistics.variance, self._end_times)), _MIN_DEVIATION**2
+        )
+        return (bad - good) ** 2 / (2 * variance * (1 / launches + _DRIFT_SHARE))
+
+    def _result_from_times(self, log_times: list[float]) -> StepResult | None:
+        """Compares launches with the earlier launches of the ends. None means that it is unclear."""
+        good, bad = map(statistics.median, self._end_times)
+        position = (statistics.median(log_times) - good) / (bad - good)
+        log_odds = abs(2 * position - 1) * self._odds_at_an_end(len(log_times))
         if log_odds < _LOG_ODDS or not -_MAX_OUTSIDE <= min(position, 1 - position) <= _MAX_INSIDE:
             return None
         return "bad" if position > 0.5 else "good"
 
     def _try_alone(self, version: str) -> BisectionStep | None:
-        """Launches a program once. A program starts slowly, so the ends are not launched again."""
+        """Launches only this version. A program starts slowly, so the ends are not run again."""
         environment = self._history.environment_at(version)
-        experiment = self._experimenter.launch_alone(environment)
-        if not (
-            experiment and (times := self._experimenter.log_times(experiment, environment.name))
-        ):
-            return self._skipped(version, experiment)
-        if not (result := self._result_from_time(times[0])):
-            return None
-        self._tried_alone.append(step := BisectionStep(version=version, result=result))
-        return step
+        for launches in range(1, _MAX_LAUNCHES_ALONE + 1):
+            experiment = self._experimenter.launch_alone(environment, launches)
+            times = self._experimenter.log_times(experiment, environment.name) if experiment else []
+            if not times:
+                return self._skipped(version, experiment)
+            if result := self._result_from_times(times[:launches]):
+                self._tried_alone.append(step := BisectionStep(version=version, result=result))
+                return step
+        return None
 
     def _skipped(self, version: str, experiment: ExperimentResult | None) -> BisectionStep:
         reason = (
@@ -120,8 +132,8 @@ class VersionTrials:
         launches = max(self._gap.launches if self._gap else 0, _MIN_LAUNCHES_OF_A_RETRY)
         return self._try(version, self._history.good, self._history.bad, launches)
 
-    def distrust_single_launches(self, result: StepResult) -> list[str]:
-        """Stops deciding by single launches, and returns the versions that got `result` that way.
+    def distrust_lone_launches(self, result: StepResult) -> list[str]:
+        """Stops launching versions alone, and returns the versions that got `result` that way.
 
         If one such result was wrong, the machine's speed may have changed for the others too.
         """

@@ -69,8 +69,8 @@ class Simulated(History):
             run=SimpleNamespace(manifest=SimpleNamespace(tolerance=0.05, baseline=names[0])),
         )
 
-    def launch_alone(self, environment):
-        return self.screen([environment], 1)
+    def launch_alone(self, environment, launches):
+        return self.screen([environment], launches)
 
     def log_times(self, experiment, name):
         return experiment.times.get(name, [])
