@@ -63,7 +63,7 @@ class VersionTrials:
         return (bad - good) ** 2 / (2 * variance * (1 / launches + _DRIFT_SHARE))
 
     def _result_from_times(self, log_times: list[float]) -> StepResult | None:
-        """Compares launches with the earlier launches of the ends. None means that it is unclear."""
+        """Compares launches with the earlier launches of the ends. None means unclear."""
         good, bad = map(statistics.median, self._end_times)
         position = (statistics.median(log_times) - good) / (bad - good)
         log_odds = abs(2 * position - 1) * self._odds_at_an_end(len(log_times))

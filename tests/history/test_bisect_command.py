@@ -102,3 +102,44 @@ def test_why_names_the_code_and_clears_a_package_that_also_differs(project, matr
     [cause] = found["causes"]
     assert cause["settings"] == ["git"] and "tool.py" in cause["origins"][0]
     assert ["packages.six"] in [own["settings"] for own in found["cleared"]]
+
+
+SERVER = """\
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        time.sleep({})
+        self.send_response(204)
+        self.end_headers()
+
+HTTPServer(("127.0.0.1", 8123), Handler).serve_forever()
+"""
+
+
+@pytest.mark.slow
+def test_the_slow_commit_of_a_server_is_found_with_a_resumed_search(project, matrix):
+    files = (
+        {"app.py": SERVER.format(seconds), "notes": str(number)}
+        for number, seconds in enumerate((0.005, 0.005, 0.005, 0.03, 0.03))
+    )
+    commits = list(map(project.commit, files))
+    command = ("bisect", "--git", "HEAD~4..", *HERE, "--json", "--request", "curl localhost:8123")
+    stopped = json.loads(matrix(*command, "--budget", "1s", *PROGRAM).stdout)
+    assert not stopped["first_bad"] and "budget" in stopped["reason"]
+    found = json.loads(matrix(*command, "--resume", *PROGRAM).stdout)
+    assert (found["folder"], found["first_bad"]) == (stopped["folder"], commits[3])
+
+
+@pytest.mark.slow
+def test_a_commit_that_only_moves_a_requirement_is_shown_as_that(project, matrix):
+    script = "import six, time\ntime.sleep(0.5 * (six.__version__ == '1.16.0'))"
+    project.commit({"app.py": script, "requirements.txt": "six==1.15.0"}, tag="v1")
+    slow = project.commit({"requirements.txt": "six==1.16.0"})
+    project.commit({"notes": ""})
+    found = json.loads(matrix("bisect", "--git", "v1..", "--json", *PROGRAM).stdout)
+    assert found["first_bad"] == slow and "+six==1.16.0" in found["diff"]["text"]
+    assert "required version of six (" in matrix("report", found["folder"]).stdout
+    [cause] = json.loads(matrix("why", "git:v1", "git:main", "--json", *PROGRAM).stdout)["causes"]
+    assert cause["origins"][0].endswith("from requirements.txt:1")
