@@ -48,7 +48,7 @@ REGRESSIONS = {
 from nltk.tokenize.punkt import PunktSentenceTokenizer
 
 tokenizer = PunktSentenceTokenizer()
-text = ("the parcel arrived two days late and " * 20 + "nobody called. ") * 1500
+text = "The parcel arrived two days late, and nobody called me \\N{THUMBS DOWN SIGN}. " * 5000
 
 def frame():
     return tokenizer.tokenize(text)
