@@ -98,7 +98,7 @@ def stopwatch_ms(folder: Path, requirements: str) -> float:
     return float(output.split()[-1])
 
 
-def names_a_fixed_function(regression: LibraryRegression) -> bool:
+def names_a_fixed_function(regression: LibraryRegression, budget: str) -> bool:
     with harness.scratch() as folder:
         (folder / "app.py").write_text(regression.script + _LOOP)
         sides = {"fast.txt": regression.fast, "slow.txt": regression.slow}
@@ -107,7 +107,9 @@ def names_a_fixed_function(regression: LibraryRegression) -> bool:
         fast, slow = (stopwatch_ms(folder, name) for name in sides)
         why = [sys.executable, "-m", "matrix", "why", *sides, "--frame", "__main__:frame", "--json"]
         output = subprocess.check_output(
-            [*why, "--", "python", "app.py", FRAMES], cwd=folder, stdin=subprocess.DEVNULL
+            [*why, "--budget", budget, "--", "python", "app.py", FRAMES],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
         )
     found = json.loads(output)
     functions = found["comparisons"][0]["functions"]
@@ -123,8 +125,11 @@ def names_a_fixed_function(regression: LibraryRegression) -> bool:
 
 
 def main() -> None:
-    options = harness.options(__doc__, libraries=",".join(REGRESSIONS))
-    hits = [names_a_fixed_function(REGRESSIONS[name]) for name in options.libraries.split(",")]
+    options = harness.options(__doc__, libraries=",".join(REGRESSIONS), budget="300s")
+    hits = [
+        names_a_fixed_function(REGRESSIONS[name], options.budget)
+        for name in options.libraries.split(",")
+    ]
     print(f"The first function is one that the fix changed: {sum(hits)} of {len(hits)}")
 
 
