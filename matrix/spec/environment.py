@@ -15,7 +15,12 @@ from matrix.spec.dependencies import Dependency, parse_dependencies
 from matrix.spec.document import error_at
 from matrix.spec.engine_checks import find_unsupported_setting, implied_engine
 from matrix.spec.flat_settings import FlatSettings, apply_changes, to_settings, top_level_setting
-from matrix.spec.git.commit_settings import CommitFiles, commit_files, with_exported_paths
+from matrix.spec.git.commit_settings import (
+    CommitFiles,
+    commit_files,
+    errors_naming_commit,
+    with_exported_paths,
+)
 from matrix.spec.launchers import launcher_of
 from matrix.spec.launchers.base import Launcher
 from matrix.spec.server_requests import read_requests
@@ -69,16 +74,17 @@ def make_environment(
     implied = {"engine": engine} if engine and "engine" not in setting_names else {}
     commit = commit_files(flat_settings, folder)
     effective = with_exported_paths(flat_settings, commit, folder) if commit else flat_settings
-    settings = to_settings(apply_changes(effective, implied.items()), folder)
-    problem = launcher_of(settings).find_problem(settings, flat_settings) or _find_conflict(
-        settings
-    )
-    if (
-        problem := problem
-        or _workload_problem(settings, setting_names)
-        or find_unsupported_setting(settings)
-    ):
-        raise error_at_key(flat_settings, *problem)
+    with errors_naming_commit(commit):
+        settings = to_settings(apply_changes(effective, implied.items()), folder)
+        problem = launcher_of(settings).find_problem(settings, flat_settings) or _find_conflict(
+            settings
+        )
+        if (
+            problem := problem
+            or _workload_problem(settings, setting_names)
+            or find_unsupported_setting(settings)
+        ):
+            raise error_at_key(flat_settings, *problem)
     if settings.server:
         try:
             read_requests(settings.server, folder)

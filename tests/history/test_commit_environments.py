@@ -176,3 +176,10 @@ def test_a_missing_repository_or_git_is_named(project, tmp_path_factory, monkeyp
     monkeypatch.setenv("PATH", "")
     with pytest.raises(MatrixError, match="Install git"):
         at("HEAD")
+
+
+def test_a_script_that_was_committed_later_is_named_with_the_commit(project):
+    first = project.commit({"other.py": ""})
+    project.commit(APP)
+    with pytest.raises(MatrixError, match=f"program: {first[:10]}:app.py does not exist"):
+        at(first)

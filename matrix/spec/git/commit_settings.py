@@ -4,9 +4,10 @@ Flat settings keep the paths of the work tree, and are stored that way. The path
 commit's export only when the settings are parsed.
 """
 
+import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from matrix.spec.document import LocatedString, error_at, located_string
 from matrix.spec.flat_settings import FlatSettings, SettingChanges, flatten, top_level_setting
 from matrix.spec.git import python_project
 from matrix.spec.git.export import CommitExport, export_commit
-from matrix.spec.git.repository import Repository, repository_of
+from matrix.spec.git.repository import Repository, repository_of, short_id
 from matrix.spec.launchers import DOCKER_LAUNCHER, HOST_LAUNCHER, VENV_LAUNCHER, launcher_named
 from matrix.spec.package_files import read_package_file
 from matrix.spec.project import find_package_files, find_project_python
@@ -104,6 +105,19 @@ def commit_files(flat_settings: FlatSettings, folder: Path) -> CommitFiles | Non
         raise error_at(ref, f"git: {error}") from error
     working = export.exported_path(_working_folder(flat_settings, folder))
     return CommitFiles(export, working or export.folder)
+
+
+@contextlib.contextmanager
+def errors_naming_commit(commit: CommitFiles | None) -> Iterator[None]:
+    """Makes an error name a file as git does, COMMIT:PATH, and not by its path in the cache."""
+    try:
+        yield
+    except MatrixError as error:
+        if not commit or (folder := f"{commit.export.folder}{os.sep}") not in str(error):
+            raise
+        message = str(error).replace(folder, f"{short_id(commit.export.commit)}:")
+        advice = "A commit has only its own files, and those that git does not track now."
+        raise MatrixError(f"{message} {advice}") from error
 
 
 def _installation(
