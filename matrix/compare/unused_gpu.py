@@ -27,13 +27,15 @@ class UnusedGpu:
     models: tuple[str, ...]
     # Everything that keeps the models off the GPU. Each obstacle must be removed.
     obstacles: tuple[GpuObstacle, ...]
+    asked_for_cuda: bool = False
 
     @property
     def event(self) -> str:
         """The sentences that follow the models' names in a report."""
         reasons = ", and ".join(obstacle.reason for obstacle in self.obstacles)
         fixes = "".join(f" {obstacle.fix}." for obstacle in self.obstacles if obstacle.fix)
-        return f"ran on the CPU although the machine has a GPU ({self.gpu}): {reasons}.{fixes}"
+        start = "asked for CUDA and ran" if self.asked_for_cuda else "ran"
+        return f"{start} on the CPU although the machine has a GPU ({self.gpu}): {reasons}.{fixes}"
 
 
 def installation_obstacles(support: str, facts: dict[str, str]) -> Iterator[GpuObstacle]:
@@ -67,7 +69,7 @@ def _program_obstacles(side: EnvironmentFingerprint, model: str) -> Iterator[Gpu
         return
     if fallback:
         reason, _, fix = fallback[1].partition(". ")
-        yield GpuObstacle("failed_to_start", f"the program asked for CUDA, but {reason}", fix)
+        yield GpuObstacle("failed_to_start", reason, fix)
     else:
         yield GpuObstacle(
             "not_requested", "the program never asks for the GPU", engine.gpu_advice.request_fix
@@ -81,16 +83,16 @@ def find_unused_gpu(side: EnvironmentFingerprint) -> list[UnusedGpu]:
     facts, gpu = side.facts, ", ".join(dict.fromkeys(side.machine_gpus))
     providers = [value for key, value in facts.items() if key.rpartition(".")[2] == "provider"]
     uses_gpu = any(map(ON_CUDA.match, providers))
-    groups: dict[tuple[GpuObstacle, ...], UnusedGpu] = {}
+    groups: dict[UnusedGpu, list[str]] = {}
     for model in (match[1] for match in map(_SUPPORT.fullmatch, facts) if match):
         obstacles = tuple(_program_obstacles(side, model))
         # A program that uses the GPU for other models keeps this one on the CPU by choice.
         if obstacles and not (uses_gpu and obstacles[0].kind == "not_requested"):
-            group = groups.get(obstacles, UnusedGpu(gpu, (), obstacles))
-            groups[obstacles] = replace(group, models=(*group.models, model))
+            asked = CUDA_FALLBACK.fullmatch(facts.get(f"program.{model}.fallback", ""))
+            groups.setdefault(UnusedGpu(gpu, (), obstacles, bool(asked)), []).append(model)
     engine = engine_of_fingerprint(facts)
     is_bare_model = not any(key.startswith("program.") for key in facts)
     if is_bare_model and engine and engine.gpu_advice and not uses_gpu:
         setting = GpuObstacle("cpu_setting", "`device` is the CPU", "Set `device: cuda`")
         return [UnusedGpu(gpu, (side.workload,), (setting,))]
-    return list(groups.values())
+    return [replace(unused, models=tuple(models)) for unused, models in groups.items()]

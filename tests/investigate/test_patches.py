@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from matrix.investigate.patches.changes import (
+    AddSiteCode,
     AddStartupCode,
     CannotPatch,
     CreateOnce,
@@ -20,6 +21,7 @@ from matrix.investigate.patches.changes import (
 from matrix.investigate.patches.patch import make_patch
 from matrix.investigate.patches.patched_environment import patched_environment
 from matrix.investigate.patches.target import PatchTarget
+from matrix.spec.deployments import read_deployment
 from matrix.spec.deployments.base import Deployment, SourceLocation
 from matrix.spec.image_settings import DockerfileConfig
 from matrix.spec.load import load_spec
@@ -28,7 +30,7 @@ APP = Path("app.py")
 THREADS, NO_THREADS = SetVariable("OMP", "1"), SetVariable("OMP", None)
 WORKERS = SetFlag("uvicorn", "--workers", "2", ("-w",))
 SERVICE = "services:\n  app:\n    image: x\n"
-POD = "kind: Pod\nspec:\n  containers:\n  - name: app\n    image: x\n"
+POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: pod}\nspec:\n  containers:\n  - name: app\n    image: x\n"
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +49,10 @@ def write(files):
 def applied(target, *changes, command=None):
     """Applies the patch with the real tool, and returns the patch."""
     patch, file = make_patch(target, changes), Path("../fix.patch")
-    assert all(path.read_bytes() != content for path, content in patch.contents.items())
+    assert all(
+        not path.exists() or path.read_bytes() != content
+        for path, content in patch.contents.items()
+    )
     patch.write(file)
     subprocess.run(command or patch.apply_command(file), shell=True, check=True)
     assert {path: path.read_bytes() for path in patch.contents} == patch.contents
@@ -59,8 +64,9 @@ def edited(name, text, *changes):
     write({name: text})
     deployment = Deployment("app", name, path.parent, {}, flat_settings={"env.OMP": "8"})
     deployment.files = [path]
-    deployment.format = "compose" if name == "compose.yaml" else "kubernetes"
-    deployment.locations = {"image": [SourceLocation(path, 5)], "env.OMP": [SourceLocation(path)]}
+    deployment.format, deployment.locations = "compose", {"env.OMP": [SourceLocation(path)]}
+    if name == "pod.yaml":
+        deployment = read_deployment("kubernetes", name, path.parent)
     targets = {
         "Dockerfile": PatchTarget(dockerfile=DockerfileConfig.model_construct(path=str(path), args={})),
         "start.sh": PatchTarget(shell_scripts=[path]),
@@ -124,7 +130,7 @@ def test_an_anchor_is_left_alone(before, after):
     ],
 )  # fmt: skip
 def test_a_manifest(before, change, after):
-    other = "---\nkind: Service\n"
+    other = "---\napiVersion: v1\nkind: Service\nmetadata: {name: web}\n"
     assert edited("pod.yaml", POD + before + other, change) == POD + after + other
 
 
@@ -309,3 +315,29 @@ def test_a_project_is_patched_where_each_value_takes_effect_and_only_in_the_copy
         assert (copy / "app.py").read_text() == "threads = 1\n"
     assert not copy.exists()
     assert {name: Path(name).read_text() for name in files} == files
+
+
+def test_the_named_container_of_a_manifest_is_measured_with_its_patch():
+    second = "  - image: y\n    name: worker\n    resources: {limits: {cpu: 500m}}\n"
+    spec = "kubernetes: pod.yaml:worker\nmodel: builtin:stem"
+    environment = environment_of(spec, {"pod.yaml": POD + second})
+    patch = make_patch(PatchTarget.of(environment), [THREADS, SetLimit("cpus", "1.5")])
+    assert "+    resources: {limits: {cpu: 1500m}}" in patch.diff
+    with patched_environment(environment, patch, "patched") as patched:
+        assert (patched.settings.cpus, patched.settings.variables["OMP"]) == (1.5, "1")
+
+
+@pytest.mark.usefixtures("compose")
+@pytest.mark.parametrize(
+    ("source", "added"), [("image: x", "./python-startup:/opt/"), ("build: .", "COPY python-startup")]
+)  # fmt: skip
+def test_a_container_without_a_script_gets_a_new_file(source, added):
+    files = {"compose.yaml": f"services:\n  app:\n    {source}\n", "Dockerfile": "FROM x\n"}
+    environment = environment_of("compose: compose.yaml\nprogram: python -m app", files)
+    target, change = PatchTarget.of(environment), AddSiteCode("print(1)")
+    with patched_environment(environment, make_patch(target, [change]), "patched") as patched:
+        assert Path(patched.settings.program.folder, "python-startup/sitecustomize.py").is_file()
+    assert not Path("python-startup").exists()
+    assert added in applied(target, change).diff
+    with pytest.raises(CannotPatch, match="exists already"):
+        make_patch(target, [change])

@@ -149,3 +149,64 @@ def test_each_moment_goes_to_the_model_that_the_gpu_runs():
     timeline.charge("a", 0, 10)
     timeline.charge("b", 8, 20)
     assert moved == [("a", 1, 2, None), ("a", 4, 6, "b"), ("a", 6, 10, None), ("b", 10, 20, None)]
+
+
+# A stream that runs each call for a given time, on a clock that only the script advances.
+SIMULATED_CUDA = """
+import json, sys, types
+now, busy_until = 0, 0
+
+class Event:
+    def __init__(self, enable_timing): pass
+    def record(self, stream): self.ns = max(now, busy_until)
+    def query(self): return self.ns <= now
+    def elapsed_time(self, end):
+        assert self.query() and end.query()
+        return (end.ns - self.ns) / 1e6
+
+class Graph:
+    capture_begin = capture_end = lambda self: None
+    def replay(self): launch(30)
+
+stream = types.SimpleNamespace(query=lambda: busy_until <= now)
+cuda = types.SimpleNamespace(Event=Event, CUDAGraph=Graph, current_stream=lambda gpu: stream)
+sys.modules["torch"] = types.SimpleNamespace(cuda=cuda)
+from matrix.runner.probes.counters import CounterReader
+from matrix.runner.program import frames, models
+from matrix.runner.program.hooks import torch_cuda
+frames.clock = lambda: now
+torch_cuda.time = types.SimpleNamespace(perf_counter_ns=frames.clock)
+recorded = frames.FrameRecorder(CounterReader(None, True), lambda: None)
+recorded._window = {"lead": None, "frames": 99, "seconds": 99, "steady_seconds": 99, "pauses_every": 0}
+recorder = models.ModelRecorder(recorded)
+timer = torch_cuda.CudaTimer(recorder)
+timer.hook_graphs(lambda: True)
+long, short = recorder.model(None, "long"), recorder.model(None, "short")
+long.gpu = short.gpu = 0
+
+def launch(ms):
+    global now, busy_until
+    busy_until, now = max(now, busy_until) + ms * 10**6, now + 10**6
+
+def call_short():
+    call = timer.begin(short)
+    launch(10)
+    timer.end(call)
+
+graph = Graph()
+graph.capture_begin()
+timer.captured = long
+graph.capture_end()
+for _ in range(6):
+    graph.replay()
+    timer.collect()
+    recorder.call(short, call_short)
+    now = busy_until + 15 * 10**6
+first, last = recorded.readings[1], recorded.readings[-1]
+print(json.dumps({name: (ns - first.in_models_ns[name]) / 1e6 / (last.frames - first.frames) for name, ns in last.in_models_ns.items()}))
+"""
+
+
+def test_queued_gpu_work_is_charged_to_its_model():
+    output = subprocess.check_output([sys.executable, "-c", SIMULATED_CUDA])
+    assert json.loads(output) == {"long": 30, "short": 10}

@@ -47,7 +47,7 @@ def add_gpu_wheel(folder):
     ("support", "facts", "can_reach", "kinds", "words"),
     [
         ("onnxruntime: not built", BOTH_WHEELS | FELL_BACK, True, ["hidden_by_cpu_wheel"], "pip uninstall -y onnxruntime onnxruntime-gpu"),
-        ("onnxruntime: built", FELL_BACK, True, ["failed_to_start"], "but libcudnn.so.9 is missing. Install it."),
+        ("onnxruntime: built", FELL_BACK, True, ["failed_to_start"], "(T4): libcudnn.so.9 is missing. Install it."),
         ("onnxruntime: built", FELL_BACK, False, ["no_access"], "--gpus all"),
         ("onnxruntime: built", {}, True, ["not_requested"], "CUDAExecutionProvider"),
         ("opencv: not built", {}, True, ["cpu_build"], "OpenCV is built without CUDA"),
@@ -76,7 +76,9 @@ def test_a_run_reports_the_hidden_wheel(matrix, program, monkeypatch):
     monkeypatch.setitem(vars(LOCAL_MACHINE), "gpus", (Gpu("Simulated A"),))
     add_gpu_wheel(matrix.folder)
     [warning] = program(PROGRAM, layers=False)[1].warnings
-    assert "rec.onnx ran on the CPU although the machine has a GPU (Simulated A)" in warning
+    assert (
+        "asked for CUDA and ran on the CPU although the machine has a GPU (Simulated A)" in warning
+    )
     assert "hides onnxruntime-gpu" in warning
 
 

@@ -66,6 +66,13 @@ class AddStartupCode:
 
 
 @dataclass(frozen=True)
+class AddSiteCode:
+    """Adds a `sitecustomize.py` to a container whose program has no Python file of the user."""
+
+    code: str
+
+
+@dataclass(frozen=True)
 class SetArgument:
     """Sets an argument of the call on a line. `value` is a Python expression."""
 
@@ -116,4 +123,4 @@ class CreateOnce:
 
 DeploymentChange = SetVariable | SetFlag | SetLimit
 SourceChange = AddStartupCode | SetArgument | SetAssignment | SetSessionOption | CreateOnce
-FileChange = DeploymentChange | SourceChange
+FileChange = DeploymentChange | SourceChange | AddSiteCode

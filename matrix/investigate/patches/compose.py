@@ -145,6 +145,16 @@ class ComposeEditor(SettingsEditor):
                 return True
         return False
 
+    def add_python_folder(self, name: str) -> Path | None:
+        existing = self._deployment.flat_settings.get("env.PYTHONPATH")
+        # The Dockerfile's editor can keep a path that the image sets.
+        if not existing and "dockerfile" in self._deployment.flat_settings:
+            return None
+        text, path = self._new_place("volumes")
+        text.set((*path, len(children_of(text.node(path)))), f"./{name}:/opt/{name}:ro")
+        self.set_variable("PYTHONPATH", ":".join(filter(None, [f"/opt/{name}", existing])))
+        return self._deployment.files[0].parent / name
+
     def set_limit(self, change: SetLimit) -> bool:
         keys = [key.split(".") for key in _LIMIT_KEYS[change.setting]]
         for key in _QUOTA_KEYS if change.setting == "cpus" else ():

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
 from matrix.investigate.patches.changes import CannotPatch, SetFlag
 from matrix.investigate.patches.command_words import (
@@ -85,14 +86,21 @@ class DockerfileEditor(SettingsEditor):
             new = _env_value(value, instruction.escape, old.startswith('"'))
             self._replace(instruction, word.end - len(old), word.end, new)
             return
-        # After the last step that builds something, the new line invalidates no cached layer.
+        self._append(f"ENV {name}={_env_value(value, self.instructions()[-1].escape)}\n")
+
+    def _append(self, lines: str) -> None:
+        # After the last step that builds something, the new lines invalidate no cached layer.
         steps = self.instructions()
         while steps[-1].name in _COMMAND_INSTRUCTIONS:
             steps = steps[:-1]
         last_line = steps[-1].body[-1][0] + 1 if steps[-1].body else steps[-1].lines[-1][0]
         start = offset_of_line(self._draft.text, last_line + 1)
-        line = f"ENV {name}={_env_value(value, steps[-1].escape)}\n"
-        self._draft.text = splice(self._draft.text, start, start, line)
+        self._draft.text = splice(self._draft.text, start, start, lines)
+
+    def add_python_folder(self, name: str) -> Path | None:
+        path = f"/opt/{name}${{PYTHONPATH:+:$PYTHONPATH}}"
+        self._append(f"COPY {name} /opt/{name}\nENV PYTHONPATH={path}\n")
+        return Path(self._config.context or self._draft.path.parent, name)
 
     def remove_variable(self, name: str) -> None:
         while definitions := self._definitions(name):

@@ -35,10 +35,10 @@ def splice(text: str, start: int, end: int, replacement: str = "") -> str:
 class FileDraft:
     """One file's text. `text` always has LF line endings, a final newline and no BOM."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, is_new: bool = False) -> None:
+        self.path, self.is_new = path, is_new
         try:
-            data = read_limited(path)
+            data = b"" if is_new else read_limited(path)
             self._clean = decode_text(data, path).replace("\r\n", "\n").removesuffix("\n") + "\n"
         except MatrixError as error:
             raise CannotPatch(str(error)) from error
@@ -50,6 +50,8 @@ class FileDraft:
         """The edited text, with the BOM, the line endings and the last line of the original."""
         if self.text == self._clean:
             return self.original
+        if self.is_new:
+            return self.text
         body = self.original.removeprefix(_BOM)
         newline = "\r\n" if 2 * body.count("\r\n") > body.count("\n") else "\n"
         has_final_newline = body.endswith("\n")
@@ -77,6 +79,13 @@ class Drafts:
         if path not in self._drafts:
             self._drafts[path] = FileDraft(path)
         return self._drafts[path]
+
+    def create(self, path: Path, text: str) -> None:
+        path = path.resolve()
+        if path.parent.exists():
+            raise CannotPatch(f"{path.parent} exists already, and its files are left alone.")
+        self._drafts[path] = FileDraft(path, is_new=True)
+        self._drafts[path].text = text
 
     def changed(self) -> list[FileDraft]:
         drafts = (draft for _, draft in sorted(self._drafts.items()))

@@ -1,6 +1,7 @@
 """Defines the interface of every place that can set a variable, a flag or a limit."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 
 from matrix.investigate.patches.changes import SetFlag, SetLimit
 
@@ -25,3 +26,10 @@ class SettingsEditor(ABC):
     def set_limit(self, change: SetLimit) -> bool:
         """Returns False, and changes nothing, if this format has no such limit."""
         return False
+
+    def add_python_folder(self, name: str) -> Path | None:
+        """Puts a new folder of the project first on the container's PYTHONPATH.
+
+        Returns where the folder must be created, or None if this format cannot add files.
+        """
+        return None

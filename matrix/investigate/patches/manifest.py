@@ -3,19 +3,17 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from fractions import Fraction
 
 from matrix.investigate.patches.changes import CannotPatch, SetFlag, SetLimit
 from matrix.investigate.patches.drafts import Drafts
 from matrix.investigate.patches.editor import SettingsEditor
 from matrix.investigate.patches.yaml_text import YamlPath, YamlText, children_of, text_of
 from matrix.spec.deployments.base import Deployment
+from matrix.spec.deployments.kubernetes.fields import ManifestField
+from matrix.spec.deployments.kubernetes.quantities import read_quantity
 
 _RESOURCES = {"cpus": "cpu", "memory": "memory"}
-_UNITS = {"m": 1e-3, "": 1.0} | {
-    unit: float(base**power)
-    for power, letter in enumerate("KMGT", start=1)
-    for unit, base in ((letter.replace("K", "k"), 1000), (f"{letter}i", 1024))
-}
 # A container is at most this deep, in a CronJob inside a List.
 _MAX_DEPTH = 10
 
@@ -25,37 +23,27 @@ def _escaped(value: str) -> str:
     return re.sub(r"\$(?=[($])", "$$", value)
 
 
-def _amount(quantity: str) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)([a-zA-Z]*)", quantity)
-    return float(match[1]) * _UNITS.get(match[2], 0) if match else 0
-
-
-def _quantity(change: SetLimit) -> str:
-    """Returns a limit in Kubernetes' units, in which `512m` of memory would be half a byte."""
-    value = change.value or ""
-    size = re.fullmatch(r"(?i)([\d.]+)(?:([kmgt])i?)?b?", value)
-    if change.setting != "memory" or not size:
-        return value
-    return size[1] + (f"{size[2].upper()}i" if size[2] else "")
-
-
 class ManifestEditor(SettingsEditor):
     def __init__(self, drafts: Drafts, deployment: Deployment) -> None:
         self._deployment = deployment
-        image = next(iter(deployment.locations.get("image", ())), None)
-        if not (image and image.file):
+        place = deployment.location
+        if not (place and place.file):
             raise CannotPatch(f"the container's place in {deployment.title} is not known.")
-        self._text = YamlText(drafts[image.file])
-        at_line = [
-            path
-            for path in self._containers(())
-            if (node := self._text.node((*path, "image")))
-            and image.line in (node.start_mark.line, node.start_mark.line + 1)
-        ]
+        self._text = YamlText(drafts[place.file])
+        at_line = [path for path in self._containers(()) if place.line in self._lines_of(path)]
         named = [p for p in at_line if text_of(self._text.node((*p, "name"))) == deployment.name]
         if len(named or at_line) != 1:
             raise CannotPatch(f"the container's place in {deployment.title} is not known.")
         self._container = (named or at_line)[0]
+
+    def _lines_of(self, container: YamlPath) -> range:
+        """Returns the lines on which a container's keys begin."""
+        node = self._text.node(container)
+        lines = [child.start_mark.line + 1 for child in children_of(node).values()]
+        return range(min(node.start_mark.line + 1, *lines), max(lines) + 1) if node else range(0)
+
+    def _amount(self, quantity: str) -> Fraction:
+        return read_quantity(ManifestField(quantity, "the resource", str(self._text.draft.path)))
 
     def _containers(self, path: YamlPath) -> Iterator[YamlPath]:
         for key in children_of(self._text.node(path)) if len(path) < _MAX_DEPTH else ():
@@ -103,10 +91,10 @@ class ManifestEditor(SettingsEditor):
         if change.value is None:
             self._text.remove(limit)
             return True
-        old, requested = (_amount(text_of(self._text.node(path))) for path in (limit, request))
-        new = _quantity(change)
+        old, requested = (self._amount(text_of(self._text.node(path))) for path in (limit, request))
+        new = self._deployment.written_value(change.setting, change.value) or change.value
         self._text.set(limit, new, may_be_number=True)
         # A request may not exceed its limit. A request that equals it keeps the pod's QoS class.
-        if requested and (requested == old or requested > _amount(new)):
+        if requested and (requested == old or requested > self._amount(new)):
             self._text.set(request, new, may_be_number=True)
         return True

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix.investigate.patches.changes import (
+    AddSiteCode,
     AddStartupCode,
+    CannotPatch,
     DeploymentChange,
     FileChange,
     SetFlag,
@@ -24,6 +26,7 @@ from matrix.investigate.patches.unified_diff import FileDiff, file_diff
 
 # These variables are read before a script's first line runs.
 _READ_AT_PROCESS_START = re.compile(r"(MALLOC|LD|GLIBC|PYTHON|DYLD).*|WEB_CONCURRENCY")
+_SITE_FOLDER = "python-startup"
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,14 @@ def _place(
     return bool(editors)
 
 
+def _add_site_code(change: AddSiteCode, container: list[SettingsEditor], drafts: Drafts) -> None:
+    for editor in container:
+        if folder := editor.add_python_folder(_SITE_FOLDER):
+            drafts.create(folder / "sitecustomize.py", change.code.strip("\n") + "\n")
+            return
+    raise CannotPatch("only a Compose file or a Dockerfile can add a file to the container.")
+
+
 def make_patch(target: PatchTarget, changes: Sequence[FileChange]) -> Patch:
     """Returns the patch that makes all the changes. Raises CannotPatch if one is not safe."""
     drafts = Drafts()
@@ -99,7 +110,9 @@ def make_patch(target: PatchTarget, changes: Sequence[FileChange]) -> Patch:
     unplaced: list[DeploymentChange] = []
     variable_lines = []
     for change in changes:
-        if not isinstance(change, DeploymentChange):
+        if isinstance(change, AddSiteCode):
+            _add_site_code(change, container, drafts)
+        elif not isinstance(change, DeploymentChange):
             in_sources.setdefault(change.file.resolve(), []).append(change)
         elif _place(change, scripts, container):
             continue
@@ -125,7 +138,11 @@ def make_patch(target: PatchTarget, changes: Sequence[FileChange]) -> Patch:
         folder,
         {draft.path: draft.edited.encode() for draft in changed},
         [
-            file_diff(draft.path.relative_to(folder).as_posix(), draft.original, draft.edited)
+            file_diff(
+                draft.path.relative_to(folder).as_posix(),
+                None if draft.is_new else draft.original,
+                draft.edited,
+            )
             for draft in changed
         ],
         next((line for line in lines if line != reference), None),

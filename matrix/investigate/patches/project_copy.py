@@ -89,12 +89,14 @@ def patched_copy(target: PatchTarget, patch: Patch) -> Iterator[ProjectCopy]:
     with tempfile.TemporaryDirectory(prefix="patched-", dir=cache_folder("files")) as scratch:
         # Compose names a project's volumes after its folder, so the copy keeps the folder's name.
         folder = Path(scratch, *root.parts[1:][-_LINKED_LEVELS - 1 :] or ["root"]).resolve()
-        changed = [file.relative_to(root).as_posix() for file in patch.contents]
+        changed = [file.relative_to(root).as_posix() for file in patch.contents if file.exists()]
         _copy_project(root, folder, sorted({*names, *changed}))
         copy = ProjectCopy(root, folder, patch)
         for file, content in patch.contents.items():
             # The copy may be a hard link, so it is replaced and not written to.
-            copy.path_of(file).unlink()
+            copy.path_of(file).unlink(missing_ok=True)
+            copy.path_of(file).parent.mkdir(exist_ok=True)
             copy.path_of(file).write_bytes(content)
-            shutil.copymode(file, copy.path_of(file))
+            if file.exists():
+                shutil.copymode(file, copy.path_of(file))
         yield copy

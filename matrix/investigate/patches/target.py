@@ -111,9 +111,9 @@ class PatchTarget:
         """Returns the folders that a copy needs in order to be built and run."""
         folders = []
         if self.deployment:
-            places = self.deployment.locations.get("image", ())
-            files = [*self.deployment.files, *(place.file for place in places if place.file)]
-            folders += [file.parent for file in files]
+            place = self.deployment.location
+            files = [*self.deployment.files, place.file if place else None]
+            folders += [file.parent for file in files if file]
         if self.dockerfile:
             folders += [_context_of(self.dockerfile), dockerfile_path(self.dockerfile).parent]
         return folders + ([self.program_folder] if self.program_folder else [])

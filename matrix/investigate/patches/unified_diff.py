@@ -76,10 +76,12 @@ def _changed_ranges(old: list[str], new: list[str]) -> list[list[tuple[int, int,
     return hunks
 
 
-def file_diff(name: str, original: str, edited: str) -> FileDiff:
-    old, new = split_lines(original), split_lines(edited)
+def file_diff(name: str, original: str | None, edited: str) -> FileDiff:
+    """Returns the diff of one file. `original` is None for a new file."""
+    old, new = split_lines(original or ""), split_lines(edited)
     # Each row is a line of the diff, and whether the line is private.
-    rows = [(f"--- {_header('a', name)}\n", False), (f"+++ {_header('b', name)}\n", False)]
+    old_name = "/dev/null" if original is None else _header("a", name)
+    rows = [(f"--- {old_name}\n", False), (f"+++ {_header('b', name)}\n", False)]
     lacks_context = False
     for hunk in _changed_ranges(old, new):
         (start, _, new_start, _), (_, end, _, new_end) = hunk[0], hunk[-1]
