@@ -5,17 +5,17 @@ import statistics
 from matrix.compare import intervals
 from matrix.compare.program_verdict import LaunchPairs
 from matrix.compare.summary import RunPartGap
-from matrix.compare.verdict import ALPHA
+from matrix.compare.verdict import ALPHA, Judgement
 
 
-def run_part_gaps(pairs: LaunchPairs, phase: str | None, has_gap: bool) -> list[RunPartGap]:
+def run_part_gaps(pairs: LaunchPairs, judgement: Judgement) -> list[RunPartGap]:
     """Returns the gap in each part, in the order of the run, if the verdict is about whole runs.
 
-    The shares are set only if `has_gap`, which means that the verdict is `slower` or `faster`.
+    The shares are set only if the verdict is `slower` or `faster`.
     """
     runs = [[launch.start.free for launch in side] for side in zip(*pairs, strict=True)]
     sides = [[run.parts_ms for run in side if run and run.ended and run.parts_ms] for side in runs]
-    if phase != "whole" or not pairs or any(len(side) < len(pairs) for side in sides):
+    if judgement.phase != "whole" or not pairs or any(len(side) < len(pairs) for side in sides):
         return []
     gaps = []
     for part in ("imports", "model_loading", "first_inference", "rest"):
@@ -30,6 +30,6 @@ def run_part_gaps(pairs: LaunchPairs, phase: str | None, has_gap: bool) -> list[
             gap.high_ms = change.centre + change.half_width
         gaps += [gap] if gap.baseline_ms or gap.candidate_ms else []
     total_ms = sum(gap.candidate_ms - gap.baseline_ms for gap in gaps)
-    for gap in gaps if has_gap and total_ms else ():
+    for gap in gaps if judgement.verdict in ("slower", "faster") and total_ms else ():
         gap.share = (gap.candidate_ms - gap.baseline_ms) / total_ms
     return gaps

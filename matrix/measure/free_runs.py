@@ -85,6 +85,8 @@ class FreeRunScheduler:
         self._launch_rounds = 0
         self._launch_round_seconds = 0.0
         self._probe_seconds = 0.0
+        # The time that this launch round spent on untimed launches that later rounds do not need.
+        self._one_time_seconds = 0.0
         self._window = options.frames
         self._pilot_seconds = 0.0
         # The `FrameLead` that divides a program's run into frames.
@@ -187,13 +189,21 @@ class FreeRunScheduler:
 
     def _launch(self, recorder: WorkerRecorder, round_id: str, window: FrameWindow) -> None:
         if recorder.work.runs_freely:
+            began = self._options.clock()
             recorder.start_free_run(round_id, window)
             assert recorder.start.free
+            if recorder.work.ran_in_children and recorder.start.free.lead != window["lead"]:
+                # Earlier attempts have found out what marks the frames.
+                spent = self._options.clock() - began
+                self._one_time_seconds += max(0, spent - recorder.launch.elapsed_ms / 1e3)
             self._lead = self._lead or recorder.start.free.lead
         else:
             self._launch_in_blocks(recorder, round_id)
+        began = self._options.clock()
         recorder.request_description()
         recorder.record_description()
+        if recorder.work.ran_in_children:
+            self._one_time_seconds += self._options.clock() - began
         # With `keeps_calls`, the worker has copied the first model calls, which the probes need.
         if window["keeps_calls"] and (self._window or recorder.launch.has_ended):
             self._run_probes(recorder, may_sample=len(self._group.recorders) > 1)
@@ -217,7 +227,7 @@ class FreeRunScheduler:
         layers = layers and (not count or (count < INTERIM_ANALYSES[0] and self._gap_is_possible()))
         group.replace_used_containers()
         done: list[WorkerRecorder] = []
-        earlier_probe_seconds = self._probe_seconds
+        earlier_probe_seconds, self._one_time_seconds = self._probe_seconds, 0.0
 
         def launch(recorder: WorkerRecorder) -> None:
             self._progress.status(f"Measuring {group.workload}: {title}, {recorder.target.name}")
@@ -237,7 +247,7 @@ class FreeRunScheduler:
         self._launch_rounds += 1
         self._launch_round_seconds = (
             self._options.clock() - began - self._probe_seconds + earlier_probe_seconds
-        )
+        ) - self._one_time_seconds
 
     def _run_pilot(self, is_long: bool = False) -> None:
         """Runs each program for a long time, to learn whether it ends and when a gap appears."""

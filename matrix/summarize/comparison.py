@@ -171,7 +171,7 @@ def build_comparison(
         other_gaps=_other_gaps(baseline, candidate, metric, thresholds),
         parts=parts,
         per="request" if candidate.measurement.server else "frame" if parts else "inference",
-        run_parts=run_part_gaps(pairs, judgement.phase, has_gap),
+        run_parts=run_part_gaps(pairs, judgement),
         frame=frame_function(candidate.launches),
         operator_changes=operator_changes(
             baseline.measurement.operators, candidate.measurement.operators

@@ -239,8 +239,9 @@ class ProgramTreeRunner(WorkRunner):
         frames = min(_INSPECTED_FRAMES, request["window"]["frames"])
         # The timed launch has shown that the program gets this far.
         deadline = clock() + request["seconds"] * 1e9
+        must_end = request["printed"] or self._lead.kind == "run"
         while not self._follow(child) and clock() < deadline:
-            if not request["printed"] and self._frames.begun >= frames:
+            if not must_end and self._frames.begun >= frames:
                 saved = self._observer.saved()
                 if saved.has_process and saved.models.keys() >= set(request["models"]):
                     return
