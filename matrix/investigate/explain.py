@@ -26,8 +26,10 @@ from matrix.investigate.mixed_environments import TimingExperiments
 from matrix.investigate.output_experiments import OUTPUTS_CHANGED, OutputExperiments
 from matrix.investigate.setting_origins import SettingOrigins
 from matrix.investigate.submodel_runs import EnvironmentPair
+from matrix.investigate.tuning.cpu_limit import measure_limit_fixes
 from matrix.measure.schedule import DEFAULT_SECONDS_PER_ENVIRONMENT
 from matrix.measure.server_commands import with_server_commands
+from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.spec.load import Spec
 from matrix.summarize.comparison import build_comparison
@@ -189,6 +191,26 @@ def _rules_out_a_gap(comparison: Comparison) -> bool:
     return comparison.verdict == "same" or largest <= LARGE_GAP
 
 
+def _add_limit_fixes(
+    result: Explanation,
+    experimenter: Experimenter,
+    pair: EnvironmentPair,
+    initial: ExperimentResult,
+    progress: Progress,
+) -> None:
+    """Measures better fixes than removing a CPU limit, if such a limit is a cause."""
+    sides = [(side, initial.series[side.name]) for side in pair]
+    fast, slow = reversed(sides) if result.gap.verdict == "faster" else sides
+    is_cause = any("cpus" in cause.settings for cause in result.causes) and slow[0].settings.cpus
+    is_about_speed = result.followed_speed and METRICS[result.metric].is_warm_time
+    if is_cause and is_about_speed and result.gap.ratio and not result.interrupted:
+        log_gap = abs(math.log(result.gap.ratio))
+        try:
+            result.limit_fixes = measure_limit_fixes(experimenter, fast, slow, log_gap, progress)
+        except KeyboardInterrupt:
+            result.interrupted = True
+
+
 def _explain(
     experimenter: Experimenter, pair: EnvironmentPair, options: ExplainOptions, progress: Progress
 ) -> Explanation:
@@ -247,6 +269,8 @@ def _explain(
     except KeyboardInterrupt:
         result.interrupted = True
     _add_conclusions(result, finder.conclusions, differences, gap)
+    if options.is_brief:
+        _add_limit_fixes(result, experimenter, pair, initial, progress)
     if result.unresolved and experimenter.budget:
         # The stored spec has the same budget, which would stop the next attempt at the same point.
         budget = _ADVISED_BUDGET_FACTOR * experimenter.budget

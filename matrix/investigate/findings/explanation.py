@@ -5,7 +5,8 @@ from typing import ClassVar, Literal
 from pydantic import field_validator
 
 from matrix.compare.summary import Advice, Agreement, Mechanism
-from matrix.investigate.findings.base import InvestigationResult, MeasuredRatio
+from matrix.investigate.findings.base import Attachment, InvestigationResult, MeasuredRatio
+from matrix.investigate.findings.tuning import CpuLimitFixes
 from matrix.results.samples import StoredModel
 
 
@@ -71,6 +72,12 @@ class Explanation(InvestigationResult):
     first_divergence: str | None = None
     # Why no node is named in `first_divergence`.
     no_divergence: str | None = None
+    # Set by `why` if a CPU limit is a cause.
+    limit_fixes: CpuLimitFixes | None = None
+
+    def attachments(self, with_inputs: bool) -> list[Attachment]:
+        threads = self.limit_fixes.threads if self.limit_fixes else None
+        return threads.patch_attachments if threads else []
 
     @property
     def leaves_a_gap(self) -> bool:

@@ -81,6 +81,25 @@ class TuningResult(StoredModel):
         return [Attachment(PATCH_FILE, is_script=True)] if is_shared else []
 
 
+class MeasuredLimit(StoredModel):
+    """A CPU limit that closes a gap."""
+
+    cpus: float
+    # The time with this limit, divided by the time with the fast side's limit or with none.
+    ratio: float
+    # How to set the limit in the user's files.
+    text: str
+
+
+class CpuLimitFixes(StoredModel):
+    """The fixes that `why` measured for a gap that a CPU limit causes."""
+
+    # The thread count that makes the best of the limit.
+    threads: TuningResult | None = None
+    # The smallest limit that was tried and closes the gap.
+    limit: MeasuredLimit | None = None
+
+
 class Tuning(TuningResult, InvestigationResult):
     """The result of `matrix tune`."""
 

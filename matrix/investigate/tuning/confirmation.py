@@ -3,7 +3,7 @@
 import contextlib
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from matrix.compare.program_verdict import LARGE_GAP, phase_value
 from matrix.compare.series import ResultSeries
@@ -51,7 +51,7 @@ def _figure(series: ResultSeries, phase: ProgramPhase | None) -> float | None:
 def _side_effects(sides: list[ResultSeries]) -> list[SideEffect]:
     figures = [side.measurement for side in sides]
     is_time = METRICS[sides[0].run.manifest.metric].is_warm_time
-    pairs = {
+    pairs: dict[str, Sequence[float | None]] = {
         "median": [side.median_ms for side in figures],
         "p99": [side.p99_ms for side in figures],
         "max": [None if all(f.p99_ms for f in figures) else side.max_ms for side in figures],

@@ -42,6 +42,8 @@ _HANG_FACTOR, _HANG_SECONDS = 5, 15
 _CHEAP_LAUNCH_SECONDS = 1.5
 # The confirmation gets this share of the budget, and at least its first interim analysis.
 _CONFIRMATION_SHARE = 0.4
+# The budget of a short search with its confirmation, and the launches that the confirmation gets.
+_SHORT_SECONDS, _SHORT_CONFIRMATION_LAUNCHES = 20, 10
 
 
 def first_launch(experimenter: Experimenter, target: Environment) -> ExperimentResult:
@@ -88,12 +90,15 @@ class MeasuredTrials:
         # Why a candidate cannot be used.
         self.reasons: dict[TuningCandidate, str] = {}
         self.budget = math.inf
+        self._search_launches: int | None = None
         self._spent_seconds = 0.0
         self._launch_seconds: list[float] = []
         self._record_cost(series)
         launch = series.launches[-1]
-        self._runs_freely, self._ends = bool(launch.start.free), launch.has_ended
         is_brief = launch.frames < _STEADY_FRAMES or launch.steady_ms < _STEADY_MS
+        self._runs_freely = bool(launch.start.free)
+        # Every launch of such a program runs to its end.
+        self._ends = launch.has_ended and (is_brief or launch.steady_ms < 2e3 * _TIMED_SECONDS)
         is_whole = self._ends and is_brief and METRICS[series.run.manifest.metric].is_warm_time
         self.phase: ProgramPhase | None = None
         if self._runs_freely:
@@ -115,22 +120,29 @@ class MeasuredTrials:
     def seconds_left(self) -> float:
         return min(self.budget - self._spent_seconds, self._experimenter.seconds_left)
 
-    def limit_to(self, seconds: float) -> None:
-        """Ends the budget this many seconds from now."""
-        self.budget = self._spent_seconds + seconds
+    def limit_to_launches(self, count: int) -> None:
+        """Gives the search this many launches, and the confirmation only a short time."""
+        self._search_launches = count
+        self.budget = self._spent_seconds + max(
+            _SHORT_SECONDS, (count + _SHORT_CONFIRMATION_LAUNCHES) * self.launch_seconds
+        )
 
-    @property
-    def confirmation_seconds(self) -> float:
-        """The shortest time in which a gain can be confirmed."""
-        return 2 * INTERIM_ANALYSES[0] * self.launch_seconds
+    def can_afford(self, launches: int) -> bool:
+        """Returns whether the launches fit into the budget that the user has set."""
+        return launches * self.launch_seconds <= self._experimenter.seconds_left
 
     @property
     def expected_noise(self) -> float:
         return _FREE_RUN_NOISE if self._runs_freely else _BLOCK_NOISE
 
     def launches_left(self) -> int:
-        reserved = max(self.budget * _CONFIRMATION_SHARE, self.confirmation_seconds)
-        return math.floor((self.seconds_left - reserved) / self.launch_seconds)
+        reserved = 2 * INTERIM_ANALYSES[0] * self.launch_seconds
+        if self._search_launches is None:
+            reserved = max(reserved, self.budget * _CONFIRMATION_SHARE)
+        affordable = math.floor((self.seconds_left - reserved) / self.launch_seconds)
+        return (
+            affordable if self._search_launches is None else min(affordable, self._search_launches)
+        )
 
     def _series_of(self, combination: Combination) -> ResultSeries:
         return self._series.get(frozenset(combination)) or self._series[frozenset()]
@@ -268,6 +280,8 @@ class MeasuredTrials:
                 f"{reference.name} failed: {result.failure(reference.name)} "
                 f"The log is in {result.run.folder}."
             )
+        if self._search_launches is not None:
+            self._search_launches -= 1 + len(environments)
         self._check_that_outputs_repeat(base, result.series[reference.name])
         gains: dict[Combination, float | None] = {}
         repeated = []

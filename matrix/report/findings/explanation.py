@@ -23,6 +23,7 @@ from matrix.report import (
 from matrix.report.findings.base import ReportContext
 from matrix.report.findings.comparison import longer_run_advice
 from matrix.report.findings.phrases import divergence, ratio_words
+from matrix.report.findings.tuning import limit_fix_lines
 from matrix.report.fit import shorten_middle
 from matrix.report.sections import (
     FirstScreen,
@@ -131,12 +132,15 @@ def _fixes(explanation: Explanation) -> Iterator[ReportLine]:
     is_reversed = explanation.gap.verdict == "faster" and not explanation.agreement
     worse = words.direction(explanation.metric, "slower")
     whose = f"For {explanation.baseline}, which is {worse}: " if is_reversed else ""
+    measured = list(limit_fix_lines(explanation.limit_fixes, explanation.metric, whose))
+    yield from measured
     for cause in explanation.causes:
         codes = [*cause.fix_code, *[None] * len(cause.fixes)]
         for position, (fix, code) in enumerate(zip(cause.fixes, codes, strict=False)):
             # If settings cause a gap only together, undoing any one of the settings removes the
             # gap.
-            lead = whose or ("Or: " if position else "")
+            is_alternative = position or (measured and "cpus" in cause.settings)
+            lead = whose or ("Or: " if is_alternative else "")
             text = "" if code == fix else words.without_backticks(fix)
             yield ReportLine((lead + text).strip(), code=code or "")
 

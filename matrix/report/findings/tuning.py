@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from matrix.investigate.findings.tuning import SideEffect, Tuning, TuningResult
+from matrix.investigate.findings.tuning import CpuLimitFixes, SideEffect, Tuning, TuningResult
 from matrix.metrics import METRICS
 from matrix.report import words
 from matrix.report.findings.base import ReportContext
@@ -69,12 +69,29 @@ def _effect_line(effect: SideEffect) -> ReportLine:
     return ReportLine(_EFFECT_TITLES[effect.name], (figures + "  (higher)" * is_worse,))
 
 
-def apply_lines(result: TuningResult) -> Iterator[ReportLine]:
+def _apply_lines(result: TuningResult) -> Iterator[ReportLine]:
     """Yields the steps that put the recommended changes into effect."""
     if result.apply_with:
         yield ReportLine("Apply with:", code=result.apply_with)
     for step in result.by_hand:
         yield ReportLine(words.without_backticks(step.text), code=step.code)
+
+
+def limit_fix_lines(fixes: CpuLimitFixes | None, metric: str, lead: str) -> Iterator[ReportLine]:
+    """Yields the lines with which the Fix section of `why` starts. `lead` precedes the first."""
+    if fixes and (threads := fixes.threads) and threads.speedup:
+        text = " ".join(words.without_backticks(change.text) for change in threads.changes)
+        figures = words.format_change(threads.before, threads.after, METRICS[metric].unit)
+        size = words.format_ratio(threads.speedup, threads.low, threads.high, "faster")
+        first, *steps = _apply_lines(threads)
+        yield ReportLine(f"{lead}{text} Measured: {figures}, {size}. {first.text}", code=first.code)
+        yield from steps
+        lead = "Or: "
+    if fixes and (limit := fixes.limit):
+        yield ReportLine(
+            f"{lead}{limit.text}, the smallest limit tried that closes the gap. Measured: "
+            f"{words.format_ratio(limit.ratio)} the time with the fast side's CPUs."
+        )
 
 
 def _change_lines(tuning: Tuning) -> Iterator[ReportLine]:
@@ -103,7 +120,7 @@ def sections(tuning: Tuning, context: ReportContext) -> FirstScreen:
     tried = [ReportLine(label, (result,)) for label, result in _tried_rows(tuning)]
     report_sections = [
         *optional_section("Changes", _change_lines(tuning)),
-        *optional_section(SectionLabel.FIX, apply_lines(tuning)),
+        *optional_section(SectionLabel.FIX, _apply_lines(tuning)),
         *optional_section("Effects", map(_effect_line, tuning.side_effects)),
         *optional_section("GPU", tuning.unused_gpu),
         *optional_section(SectionLabel.CAUTION, cautions),
