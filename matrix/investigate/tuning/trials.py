@@ -178,8 +178,9 @@ class MeasuredTrials:
     def _run(
         self, environments: list[Environment], options: MeasureOptions, is_main: bool = False
     ) -> ExperimentResult:
-        timeout = max(_HANG_SECONDS, _HANG_FACTOR * self._seconds_with_start)
-        result = self._experimenter.run_trial(environments, options, self.phase, timeout, is_main)
+        result = self._experimenter.run_trial(
+            environments, options, self.phase, self._timeout, is_main
+        )
         if not (baseline := result.series.get(environments[0].name)):
             self._spent_seconds += result.run.manifest.seconds
         else:
@@ -187,9 +188,9 @@ class MeasuredTrials:
         return result
 
     @property
-    def _seconds_with_start(self) -> float:
+    def _timeout(self) -> float:
         first = self._series_of(())
-        return first.run.manifest.seconds / len(first.launches)
+        return max(_HANG_SECONDS, _HANG_FACTOR * first.run.manifest.seconds / len(first.launches))
 
     def screen(
         self, environments: list[Environment], like: Combination = (), launches: int = 1
@@ -197,7 +198,7 @@ class MeasuredTrials:
         """Runs short launches, whose length suits the speed of the combination `like`."""
         frame_seconds = self._frame_seconds(like)
         options = MeasureOptions(
-            math.inf,
+            len(environments) * launches * self._timeout,
             layers=False,
             control=False,
             screening=True,
