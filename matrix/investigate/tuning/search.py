@@ -1,23 +1,23 @@
 """Finds the fastest combination of changes by successive halving. docs/tune.md gives the reasons.
 
 A race measures several candidates on top of the changes that are chosen so far. After each launch
-round, the slower half of the candidates is dropped. The winner is added to the chosen changes, and
-the next race begins. A gain is the logarithm of a speed-up.
+round, only the more promising half is launched again. The winners are added to the chosen changes,
+and the next race begins. A gain is the logarithm of a speed-up.
 
 The search only proposes. Its estimates favour lucky candidates, so they are never reported as the
 result.
 """
 
 import math
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Protocol
 
 from matrix.compare.program_verdict import LARGE_GAP
 from matrix.investigate.tuning.candidate import Combination, TuningCandidate, with_candidate
 
-_MAX_ROUNDS = 6
+_MAX_ROUNDS = 8
 # Two values of one option race for this many launch rounds, unless one is clearly faster.
 _ROUNDS_FOR_RIVALS = 3
 # A gain that is certainly below this is not worth more launches.
@@ -26,6 +26,8 @@ _SMALL_GAIN = math.log(1.05)
 _LIKELY, _CLEAR = 1.5, 3.0
 # The assumed noise counts as much as this many measured differences.
 _PRIOR_WEIGHT = 2
+# The gains of each candidate in one race, one for each launch round.
+GainHistories = dict[TuningCandidate, list[float]]
 
 
 class Trials(Protocol):
@@ -64,86 +66,92 @@ class SearchOutcome:
 
 
 class HalvingSearch:
-    """Chooses changes one at a time, and then removes those that add nothing."""
+    """Chooses changes in races, and then removes those that add nothing."""
 
     def __init__(self, trials: Trials, tolerance: float) -> None:
         self._trials = trials
         self._min_gain = math.log1p(tolerance)
         self._histories: list[list[float]] = []
         self._rejected: set[TuningCandidate] = set()
+        # The gains of the changes that won the latest race.
+        self._latest_winners: GainHistories = {}
         self.outcome = SearchOutcome()
 
     def _error(self, gains: list[float]) -> float:
         """Returns the standard error of a mean gain, from the noise in all races so far."""
-        repeated = [history for history in self._histories if history[1:]]
-        squares = sum(statistics.variance(history) * (len(history) - 1) for history in repeated)
+        repeated = [(history, fmean(history)) for history in self._histories if history[1:]]
+        squares = sum((gain - mean) ** 2 for history, mean in repeated for gain in history)
         squares += _PRIOR_WEIGHT * self._trials.expected_noise**2
-        degrees = sum(len(history) - 1 for history in repeated) + _PRIOR_WEIGHT
+        degrees = sum(len(history) - 1 for history, _ in repeated) + _PRIOR_WEIGHT
         return math.sqrt(squares / degrees / len(gains))
 
     def _is_gain(self, gains: list[float], margin: float) -> bool:
-        return statistics.fmean(gains) > max(self._min_gain, margin * self._error(gains))
+        return bool(gains) and fmean(gains) > max(self._min_gain, margin * self._error(gains))
 
     def _upper_bound(self, gains: list[float]) -> float:
-        return statistics.fmean(gains) + _LIKELY * self._error(gains)
+        return fmean(gains) + _LIKELY * self._error(gains) if gains else math.inf
 
     def _is_hopeless(self, gains: list[float]) -> bool:
-        return statistics.fmean(gains) < self._min_gain and self._upper_bound(gains) < _SMALL_GAIN
+        return self._upper_bound(gains) < _SMALL_GAIN and fmean(gains) < self._min_gain
 
-    def _new_histories(
-        self, candidates: Sequence[TuningCandidate]
-    ) -> dict[TuningCandidate, list[float]]:
-        histories: dict[TuningCandidate, list[float]] = {candidate: [] for candidate in candidates}
+    def _new_histories(self, candidates: Sequence[TuningCandidate]) -> GainHistories:
+        histories: GainHistories = {candidate: [] for candidate in candidates}
         self._histories += histories.values()
         return histories
 
-    def _run_rung(
-        self, alive: list[TuningCandidate], gains: dict[TuningCandidate, list[float]]
-    ) -> list[TuningCandidate]:
-        """Measures the candidates once more, and returns the better half, with the best first."""
-        base, estimates = self.outcome.chosen, self.outcome.estimates
-        results = self._trials.run_round(base, [with_candidate(base, c) for c in alive])
-        promising = []
-        for candidate, gain in zip(alive, results, strict=True):
+    def _undecided(self, gains: GainHistories, has_one_winner: bool) -> list[TuningCandidate]:
+        """Returns the candidates that need more launches, with the most promising first."""
+        alive = [candidate for candidate in gains if not self._is_hopeless(gains[candidate])]
+        clear = [candidate for candidate in alive if self._is_gain(gains[candidate], _CLEAR)]
+        clear.sort(key=lambda candidate: -fmean(gains[candidate]))
+        undecided = []
+        for leader in clear:
+            if leader not in alive:
+                continue
+            rivals = [other for other in alive if other.competes_with(leader)]
+            close = [c for c in rivals if self._upper_bound(gains[c]) >= fmean(gains[leader])]
+            if close[1:] and min(len(gains[c]) for c in close) < _ROUNDS_FOR_RIVALS:
+                undecided += close
+            alive = [] if has_one_winner else [other for other in alive if other not in rivals]
+        return undecided + sorted(alive, key=lambda candidate: -self._upper_bound(gains[candidate]))
+
+    def _run_round(self, entrants: list[TuningCandidate], gains: GainHistories) -> None:
+        base = self.outcome.chosen
+        results = self._trials.run_round(base, [with_candidate(base, c) for c in entrants])
+        for candidate, gain in zip(entrants, results, strict=True):
             if gain is None:
                 self._rejected.add(candidate)
-                continue
-            gains[candidate].append(gain)
-            estimates[candidate] = statistics.fmean(gains[candidate])
-            if self._upper_bound(gains[candidate]) < 0:
-                self._rejected.add(candidate)
-            elif not self._is_hopeless(gains[candidate]):
-                promising.append(candidate)
-        promising.sort(key=lambda candidate: -estimates[candidate])
-        close = [c for c in promising if self._upper_bound(gains[c]) >= estimates[promising[0]]]
-        return close[: max(2, len(alive) // 2)]
+                del gains[candidate]
+            else:
+                gains[candidate].append(gain)
+                self.outcome.estimates[candidate] = fmean(gains[candidate])
 
-    def _race(self, candidates: list[TuningCandidate]) -> TuningCandidate | None:
-        gains, outcome = self._new_histories(candidates), self.outcome
+    def _race(self, candidates: list[TuningCandidate], has_one_winner: bool) -> GainHistories:
+        outcome, width = self.outcome, len(candidates)
         # If the budget is short, the candidates that did best in earlier races come first.
-        alive = sorted(candidates, key=lambda candidate: -outcome.estimates.get(candidate, 0))
-        for number in range(1, _MAX_ROUNDS + 1):
-            affordable = self._trials.launches_left() - 1
-            outcome.ran_out |= affordable < len(alive)
-            if affordable < 1:
+        gains = self._new_histories(sorted(candidates, key=lambda c: -outcome.estimates.get(c, 0)))
+        for number in range(_MAX_ROUNDS):
+            undecided = self._undecided(gains, has_one_winner)
+            if number == 1 and not outcome.chosen and all(map(self._is_hopeless, gains.values())):
+                # One lucky launch of the deployment makes every candidate look slow.
+                undecided = sorted(gains, key=lambda candidate: -fmean(gains[candidate]))[:1]
+            entrants = undecided[: max(0, min(width, self._trials.launches_left() - 1))]
+            if not entrants:
                 break
-            alive = self._run_rung(alive[:affordable], gains)
-            if not alive:
-                return None
-            has_rival = any(alive[0].competes_with(other) for other in alive[1:])
-            if number >= _ROUNDS_FOR_RIVALS or not has_rival:
-                if self._is_gain(gains[alive[0]], _CLEAR):
-                    break
-                alive = alive[:1] if number >= _ROUNDS_FOR_RIVALS else alive
-        winners = [c for c in alive if gains[c] and self._is_gain(gains[c], _LIKELY)]
-        if not winners:
-            outcome.is_noisy |= any(
-                self._upper_bound(gains[c]) > LARGE_GAP for c in alive if gains[c]
-            )
-            return None
-        # Among equally fast candidates, the simplest change wins.
-        least = outcome.estimates[winners[0]] - self._min_gain / 2
-        return next(c for c in candidates if c in winners and outcome.estimates[c] >= least)
+            self._run_round(entrants, gains)
+            width = max(2, math.ceil(width / 2))
+        outcome.ran_out |= not all(gains.values())
+        return {candidate: gains[candidate] for candidate in candidates if gains.get(candidate)}
+
+    def _winners(self, gains: GainHistories, has_one_winner: bool) -> list[TuningCandidate]:
+        left = [candidate for candidate in gains if self._is_gain(gains[candidate], _LIKELY)]
+        winners = []
+        while left:
+            # Among equally fast candidates, the simplest change wins.
+            least = max(fmean(gains[candidate]) for candidate in left) - self._min_gain / 2
+            winners.append(next(c for c in left if fmean(gains[c]) >= least))
+            left = [] if has_one_winner else [c for c in left if not c.competes_with(winners[-1])]
+        return winners
 
     def _add_changes(self) -> None:
         outcome = self.outcome
@@ -154,14 +162,28 @@ class HalvingSearch:
             if candidate not in raced | self._rejected
             and all(candidate.controls != chosen.controls for chosen in outcome.chosen)
         ]:
-            # A candidate that the counters point to goes first, because its gain hides small gains.
-            entrants = [candidate for candidate in waiting if candidate.is_indicated] or waiting
-            raced.update(entrants)
-            if winner := self._race(entrants):
-                self._rejected.update(c for c in entrants if c.competes_with(winner))
-                outcome.chosen, raced = with_candidate(outcome.chosen, winner), set()
+            # The candidates that the counters point to go first, because a large gain hides small
+            # gains. They often cure the same fault, so only the best of them is taken at a time.
+            indicated = [candidate for candidate in waiting if candidate.is_indicated]
+            gains = self._race(indicated or waiting, has_one_winner=bool(indicated))
+            raced.update(indicated or waiting)
+            winners = self._winners(gains, has_one_winner=bool(indicated))
+            for winner in winners:
+                self._rejected.update(c for c in gains if c.competes_with(winner))
+                outcome.chosen = with_candidate(outcome.chosen, winner)
+            self._rejected.update(c for c in gains if self._upper_bound(gains[c]) < 0)
+            if not winners:
+                outcome.is_noisy |= any(self._upper_bound(g) > LARGE_GAP for g in gains.values())
+                continue
+            self._latest_winners = {winner: gains[winner] for winner in winners}
+            raced = set() if indicated else raced
 
-    def _measure_own_gains(self) -> dict[TuningCandidate, list[float]]:
+    def _adds_something(self, change: TuningCandidate, gains: list[float], margin: float) -> bool:
+        """`gains` are new. A change's own race counts too, unless other changes came after it."""
+        earlier = self._latest_winners.get(change, [])
+        return fmean(gains) > self._min_gain and self._is_gain(gains + earlier, margin)
+
+    def _measure_own_gains(self) -> GainHistories:
         """Measures the chosen changes against themselves without each change, in new launches."""
         chosen = self.outcome.chosen
         gains, undecided = self._new_histories(chosen), list(chosen)
@@ -172,16 +194,18 @@ class HalvingSearch:
             results = self._trials.run_round(chosen, others)
             for candidate, gain in zip(undecided, results, strict=True):
                 gains[candidate] += [] if gain is None else [-gain]
-            undecided = [c for c in undecided if gains[c] and not self._is_gain(gains[c], _CLEAR)]
+            undecided = [
+                c for c in undecided if gains[c] and not self._adds_something(c, gains[c], _CLEAR)
+            ]
         # If the other changes do not work without a change, that change has no figure and stays.
         return {candidate: history for candidate, history in gains.items() if history}
 
-    def _remove_useless_changes(self) -> None:
+    def remove_useless_changes(self) -> None:
         outcome = self.outcome
         while len(outcome.chosen) > 1:
             gains = self._measure_own_gains()
-            outcome.own_gains = {c: statistics.fmean(history) for c, history in gains.items()}
-            useless = [c for c in gains if not self._is_gain(gains[c], _LIKELY)]
+            outcome.own_gains = {change: fmean(history) for change, history in gains.items()}
+            useless = [c for c in gains if not self._adds_something(c, gains[c], _LIKELY)]
             if not useless:
                 return
             # Two changes can each make the other useless, so only the weakest is removed at first.
@@ -192,5 +216,5 @@ class HalvingSearch:
 
     def run(self) -> SearchOutcome:
         self._add_changes()
-        self._remove_useless_changes()
+        self.remove_useless_changes()
         return self.outcome

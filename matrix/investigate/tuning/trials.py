@@ -41,7 +41,7 @@ _HANG_FACTOR, _HANG_SECONDS = 5, 15
 # A control is used in the confirmation if a launch takes less than this.
 _CHEAP_LAUNCH_SECONDS = 1.5
 # The confirmation gets this share of the budget, and at least its first interim analysis.
-_CONFIRMATION_SHARE = 0.4
+_CONFIRMATION_SHARE = 1 / 3
 # The budget of a short search with its confirmation, and the launches that the confirmation gets.
 _SHORT_SECONDS, _SHORT_CONFIRMATION_LAUNCHES = 20, 10
 

@@ -1,0 +1,92 @@
+"""The search and its confirmation, on seeded, simulated timings."""
+
+import math
+import statistics
+
+import pytest
+
+from matrix.investigate.tuning.search import HalvingSearch
+from tests.tuning_simulation import TOLERANCE, SimulatedTrials, random_deployment
+
+USELESS = dict.fromkeys(["threads=1", "threads=2", "spinning=0", "pools=1", "malloc", "level"], 1)
+
+
+def search(trials):
+    return HalvingSearch(trials, TOLERANCE).run()
+
+
+def labels(outcome):
+    return [change.label for change in outcome.chosen]
+
+
+@pytest.mark.parametrize("noise", [0.03, 0.15])
+def test_a_tuned_deployment_gets_a_recommendation_in_under_1_run_of_100(noise):
+    lucky = recommended = 0
+    for seed in range(500):
+        trials = SimulatedTrials(USELESS, seed, noise)
+        if chosen := search(trials).chosen:
+            lucky += 1
+            recommended += trials.confirm(chosen)[0] == "gain"
+    # The search alone often picks a lucky candidate, so the confirmation is what keeps the rate.
+    assert lucky > 25
+    assert recommended < 5
+
+
+def test_the_confirmed_gain_does_not_include_the_winners_luck():
+    searched, confirmed = [], []
+    for seed in range(150):
+        trials = SimulatedTrials({f"threads={n}": 1.3 for n in range(8)}, seed, noise=0.1)
+        if (outcome := search(trials)).chosen:
+            searched.append(outcome.estimates[outcome.chosen[0]])
+            confirmed.append(math.log(trials.confirm(outcome.chosen)[1]))
+    assert statistics.fmean(searched) > math.log(1.3) + 0.04
+    assert statistics.fmean(confirmed) == pytest.approx(math.log(1.3), abs=0.02)
+
+
+def test_the_search_comes_within_5_percent_of_the_best_in_9_runs_of_10():
+    deployments = [random_deployment(seed, noise=0.03, launches=20) for seed in range(300)]
+    hits = [d.speed(labels(search(d))) >= 0.95 * d.best_speed() for d in deployments]
+    assert statistics.fmean(hits) >= 0.9
+
+
+def test_winners_of_different_options_are_combined_and_each_has_its_own_gain():
+    speedups = {"threads=1": 1.6, "threads=2": 1.2, "reuse": 2.1, "level": 0.8, "pools=1": 1}
+    outcome = search(SimulatedTrials(speedups, noise=0.005, drift=0, indicated=("reuse",)))
+    own = {change.label: math.exp(gain) for change, gain in outcome.own_gains.items()}
+    assert own == pytest.approx({"reuse": 2.1, "threads=1": 1.6}, rel=0.03)
+
+
+def test_a_change_that_a_later_change_makes_useless_is_removed():
+    trials = SimulatedTrials(
+        {"threads=1": 3, "spinning=0": 1.5},
+        noise=0.005,
+        drift=0,
+        indicated=("spinning=0",),
+        redundant=(("threads=1", "spinning=0"),),
+    )
+    assert labels(search(trials)) == ["threads=1"]
+    assert trials.rounds[0] == [["spinning=0"]]
+
+
+def test_a_failing_or_slow_candidate_is_launched_only_once():
+    trials = SimulatedTrials({"crash": None, "slow": 0.5, "good": 1.1}, noise=0.01, drift=0)
+    assert labels(search(trials)) == ["good"]
+    launched = [label for combinations in trials.rounds for c in combinations for label in c]
+    assert (launched.count("crash"), launched.count("slow")) == (1, 1)
+
+
+def test_a_quiet_machine_rules_a_gain_out_and_a_noisy_one_says_that_it_cannot():
+    def unsettled(noise):
+        outcomes = [search(SimulatedTrials(USELESS, seed, noise, drift=0)) for seed in range(100)]
+        return statistics.fmean(o.is_noisy for o in outcomes if not o.chosen)
+
+    assert unsettled(0.01) == 0
+    assert unsettled(0.25) > 0.8
+
+
+@pytest.mark.parametrize("launches", [0, 1, 4])
+def test_a_short_budget_is_kept_and_reported(launches):
+    trials = SimulatedTrials(USELESS, noise=0.001, drift=0, launches=launches)
+    outcome = search(trials)
+    assert (outcome.chosen, outcome.ran_out) == ((), True)
+    assert trials.launches >= 0
