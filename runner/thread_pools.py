@@ -7,7 +7,6 @@ import ctypes
 import os
 import re
 import sys
-from typing import Iterable
 
 # The Python module and the function that give each pool's size.
 _MODULE_POOLS = {"opencv": ("cv2", "getNumThreads"), "torch": ("torch", "get_num_threads")}
@@ -32,13 +31,13 @@ def _native_size(path: str, functions: list[str]) -> int:
     return 0
 
 
-def pool_facts(mapped_files: Iterable[str]) -> dict[str, str]:
-    """Returns the size of each pool whose library is already loaded. No library is loaded."""
+def pool_facts(memory_maps: str) -> dict[str, str]:
+    """Returns the size of each pool whose library is in this process's `maps` file."""
     sizes = {
         pool: getattr(sys.modules.get(module), function, int)()
         for pool, (module, function) in _MODULE_POOLS.items()
     }
-    for path in mapped_files:
+    for path in {line.split()[-1] for line in memory_maps.splitlines() if line}:
         for pool, (pattern, functions) in _NATIVE_POOLS.items():
             if re.match(pattern, os.path.basename(path)):
                 sizes[pool] = max(sizes.get(pool, 0), _native_size(path, functions))

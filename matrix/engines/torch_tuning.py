@@ -15,10 +15,10 @@ class TorchTuning(RuntimeTuning):
     thread_arguments = {"set_num_threads": 0}
 
     def owns(self, model: ModelValues) -> bool:
-        return model.get("runtime", "").startswith("torch ")
+        return "num_interop_threads" in model or model.get("runtime", "").startswith("torch ")
 
     def read_back(self, model: ModelValues, name: str) -> str | None:
-        return model.get("threads", model.get("threads.runtime")) if name == THREADS else None
+        return model.get("num_threads", model.get("threads.runtime")) if name == THREADS else None
 
     def thread_variables(self, facts: dict[str, str]) -> tuple[str, ...]:
         # MKL's variable takes precedence where it is set.

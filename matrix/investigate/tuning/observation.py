@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from matrix.compare.series import ResultSeries
 from matrix.compare.summary import CounterFigures, Measurement
 from matrix.engines import PYTHON_ENGINES
 from matrix.engines.tuning import ModelValues
-from matrix.results.manifest import EnvironmentFingerprint
+from matrix.investigate.patches.changes import SetFlag
+from matrix.investigate.patches.command_words import flag_edit
 from matrix.spec.settings import Settings
 
 # A program's fact about one model is `program.MODEL.NAME`. Both parts may contain dots.
@@ -32,12 +34,15 @@ class Observation:
     """The settings, the read-back values and the counters of one measured environment."""
 
     settings: Settings
-    fingerprint: EnvironmentFingerprint
-    measurement: Measurement
+    series: ResultSeries
+
+    @property
+    def measurement(self) -> Measurement:
+        return self.series.measurement
 
     @cached_property
     def facts(self) -> dict[str, str]:
-        return self.fingerprint.witnesses | self.fingerprint.facts
+        return self.series.fingerprint.witnesses | self.series.fingerprint.facts
 
     @property
     def counters(self) -> CounterFigures:
@@ -50,7 +55,7 @@ class Observation:
         for key, value in self.facts.items():
             match = _MODEL_FACT.fullmatch(key)
             if not self.settings.application:
-                models[self.fingerprint.workload][re.sub(r"^(options|provider)\.", "", key)] = value
+                models[self.series.workload][re.sub(r"^(options|provider)\.", "", key)] = value
             elif match and not key.startswith("program.files."):
                 models[match[1]][match[2].removeprefix("provider.")] = value
         return dict(models)
@@ -66,11 +71,23 @@ class Observation:
 
     def opened_at(self, model: str) -> CodePlace | None:
         """Returns the user's line that opened a model, directly or through a library."""
-        match = re.fullmatch(r"(.+):(\d+)(?: (.*))?", self.models[model].get("opened_at", ""))
-        return CodePlace(match[1], int(match[2]), match[3] or "") if match else None
+        match = re.fullmatch(r"(.+):(\d+) (.*)", self.facts.get(f"tree.opened_at.{model}", ""))
+        return CodePlace(match[1], int(match[2]), match[3]) if match else None
 
     def is_reloaded(self, model: str) -> bool:
-        return False
+        """Returns whether a model is opened again for most frames or requests."""
+        units = self.measurement.samples / self.measurement.launches
+        return int(self.facts.get(f"tree.reloads.{model}", 0)) >= max(2, units / 2)
+
+    def starts(self, flag: SetFlag) -> bool:
+        """Returns whether the server's command runs the program that has this flag."""
+        return bool(self.settings.server and flag_edit(self.settings.server.run, flag))
+
+    def flag_value(self, flag: SetFlag) -> str | None:
+        """Returns the number that the server's command gives a flag."""
+        command = " ".join(self.settings.server.run if self.settings.server else ())
+        names = "|".join(map(re.escape, (flag.flag, *flag.aliases)))
+        return next(reversed(re.findall(rf" (?:{names})[ =]?(\d+)\b", command)), None)
 
     @property
     def pools(self) -> dict[str, int]:

@@ -22,7 +22,6 @@ from matrix.investigate.patches.changes import (
     CreateOnce,
     FileChange,
     SetArgument,
-    SetFlag,
     SetSessionOption,
     SetVariable,
 )
@@ -36,6 +35,7 @@ from matrix.investigate.tuning.candidate import Remedy
 from matrix.investigate.tuning.changes.runtime_options import tuning_of
 from matrix.investigate.tuning.observation import Observation
 from matrix.investigate.tuning.remedies import startup_code, with_flags, with_remedy
+from matrix.investigate.tuning.server_command import runs_own_command, with_own_command
 from matrix.spec.environment import Environment
 
 # A class, or a function with one of these words, returns the model rather than a result.
@@ -51,6 +51,8 @@ class PatchPlan:
     rest: Remedy
     # The patch edits the user's own calls, which the search has not run.
     edits_calls: bool = False
+    # The patch changes the command that starts the server.
+    edits_command: bool = False
     notes: tuple[str, ...] = ()
 
     @contextlib.contextmanager
@@ -61,7 +63,8 @@ class PatchPlan:
             if self.patch
             else contextlib.nullcontext(target)
         ) as patched:
-            yield with_remedy(patched, name, self.rest, folder)
+            own = with_own_command(patched) if self.edits_command else patched
+            yield with_remedy(own, name, self.rest, folder)
 
     def manual_steps(self, target: Environment) -> Iterator[ManualStep]:
         """Yields what the user must do besides applying the patch."""
@@ -93,6 +96,7 @@ class PatchPlanner:
     """Places each part of a remedy in the user's files."""
 
     def __init__(self, target: Environment, observation: Observation) -> None:
+        self._target = target
         self._files = PatchTarget.of(target)
         self._observation = observation
 
@@ -162,7 +166,8 @@ class PatchPlanner:
         """Returns the patch for a remedy. Raises CannotPatch if a file cannot be edited safely."""
         edits, overrides = self._edit_calls(remedy) if may_edit_calls else ([], remedy.overrides)
         changes: list[FileChange] = [SetVariable(*pair) for pair in remedy.variables.items()]
-        changes += [*remedy.flags, *edits]
+        flags = remedy.flags if remedy.flags and runs_own_command(self._target) else []
+        changes += [*flags, *edits]
         if overrides and (files := self._python_files()):
             # Without a script that runs first, each file that opens a model needs the code.
             files = files[:1] if self._files.python_script else files
@@ -172,8 +177,14 @@ class PatchPlanner:
         rest = replace(
             remedy,
             variables={c.name: c.value or "" for c in patch.unplaced if isinstance(c, SetVariable)},
-            flags=[change for change in patch.unplaced if isinstance(change, SetFlag)],
+            flags=[flag for flag in remedy.flags if flag in patch.unplaced or not flags],
             overrides=overrides,
         )
         has_changes = patch.diffs or patch.run_line
-        return PatchPlan(patch if has_changes else None, rest, bool(edits), tuple(patch.notes))
+        return PatchPlan(
+            patch if has_changes else None,
+            rest,
+            bool(edits),
+            rest.flags != remedy.flags,
+            tuple(patch.notes),
+        )

@@ -46,6 +46,15 @@ _CONFIRMATION_SHARE = 1 / 3
 _SHORT_SECONDS, _SHORT_CONFIRMATION_LAUNCHES = 20, 10
 
 
+def with_hooks(target: Environment) -> Environment:
+    """Returns the environment in which a server's models are read back, as a program's always are."""
+    return (
+        target.with_changes(target.name, {"server.hooks": True})
+        if target.settings.server
+        else target
+    )
+
+
 def first_launch(experimenter: Experimenter, target: Environment) -> ExperimentResult:
     """Launches the deployment once as it is. Raises EnvironmentFailure if it does not run."""
     options = MeasureOptions(
@@ -149,7 +158,7 @@ class MeasuredTrials:
 
     def observation(self, combination: Combination) -> Observation:
         series = self._series_of(combination)
-        return Observation(self.target.settings, series.fingerprint, series.measurement)
+        return Observation(self.environment(combination).settings, series)
 
     def candidates(self, base: Combination) -> list[TuningCandidate]:
         return propose_changes(self.observation(base), self._kinds)
@@ -230,7 +239,7 @@ class MeasuredTrials:
 
     def missing_changes(self, series: ResultSeries, combination: Combination) -> Combination:
         """Returns the changes that were not read back from these launches."""
-        after = Observation(self.target.settings, series.fingerprint, series.measurement)
+        after = Observation(self.target.settings, series)
         return tuple(candidate for candidate in combination if not candidate.is_read_back(after))
 
     def _reason_to_drop(

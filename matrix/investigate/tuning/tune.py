@@ -11,8 +11,9 @@ from matrix.investigate.tuning.changes import CHANGE_KINDS
 from matrix.investigate.tuning.changes.device import unused_gpu_sentences
 from matrix.investigate.tuning.confirmation import Confirmation
 from matrix.investigate.tuning.search import HalvingSearch
-from matrix.investigate.tuning.trials import MeasuredTrials, first_launch
+from matrix.investigate.tuning.trials import MeasuredTrials, first_launch, with_hooks
 from matrix.investigate.why import WrittenSettings, target_spec
+from matrix.measure.server_commands import with_server_commands
 from matrix.progress import Progress
 from matrix.results.run_folder import MANIFEST_FILE
 from matrix.results.run_setup import choose_run_folder, require_writable_results_folder
@@ -53,7 +54,7 @@ def tune_spec(
 
 
 def _tune(experimenter: Experimenter, spec: Spec, progress: Progress) -> Tuning:
-    [target] = spec.environments
+    target = with_hooks(spec.environments[0])
     progress.note(f"Launching {target.name} as it is")
     first = first_launch(experimenter, target)
     trials = MeasuredTrials(experimenter, target, first.series[target.name], CHANGE_KINDS, progress)
@@ -85,6 +86,7 @@ def _tune(experimenter: Experimenter, spec: Spec, progress: Progress) -> Tuning:
 def tune_environment(spec: Spec, out: Path | None, progress: Progress) -> Tuning:
     """Searches for faster settings of the spec's only environment, and confirms them."""
     require_writable_results_folder(out)
+    spec = with_server_commands(spec, progress)
     folder, workload = out or choose_run_folder(RUN_NAME, resume=False), next(iter(spec.workloads))
     with Experimenter(spec, workload, RUN_NAME, folder, progress) as experimenter:
         return experimenter.store_result(_tune(experimenter, spec, progress))

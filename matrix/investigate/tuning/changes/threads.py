@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from matrix.engines import PYTHON_ENGINES
 from matrix.engines.tuning import THREADS, OptionValue
+from matrix.investigate.patches.changes import SetFlag
 from matrix.investigate.tuning.candidate import Remedy, TuningCandidate, merge_remedies
 from matrix.investigate.tuning.changes.runtime_options import (
     forced,
@@ -20,6 +22,11 @@ _LIBRARY_POOLS = {
     "blas": ("BLAS", "OPENBLAS_NUM_THREADS"),
 }
 _MKL_VARIABLE = "MKL_NUM_THREADS"
+# The servers that take a thread count on their command line even if the command does not give one.
+_THREAD_FLAGS = (
+    SetFlag("llama-server", "--threads", "", ("-t",)),
+    SetFlag("whisper-server", "--threads", "", ("-t",)),
+)
 # Above this number of cores, a small model is often fastest with only a few of the cores.
 _MANY_CORES = 8
 
@@ -112,7 +119,33 @@ def _pool_count(observation: Observation, pools: list[str], count: int) -> Tunin
     )
 
 
+def _flag_counts(observation: Observation) -> Iterator[TuningCandidate]:
+    """Yields the thread counts of a server that is not written in Python."""
+    server, running = observation.settings.server, observation.facts.get("tree.threads")
+    if not (server and server.run) or "python.version" in observation.facts:
+        return
+    flag = next(filter(observation.starts, _THREAD_FLAGS), None)
+    unknown = SetFlag(server.run[0].rpartition("/")[2], "--threads", "")
+    if not (flag := flag or (unknown if observation.flag_value(unknown) else None)):
+        return
+    current = observation.flag_value(flag)
+    for count in map(str, _counts_to_try(observation)):
+        if count != current:
+            yield TuningCandidate(
+                f"{flag.flag} {count}",
+                "threads",
+                frozenset({flag.flag}),
+                {THREADS: count},
+                f"Use {counted_threads(int(count))} in {flag.program} instead of "
+                f"{current or 'its default'}. {observation.limit_sentence}",
+                (Remedy(flags=[replace(flag, value=count)]),),
+                lambda after: after.facts.get("tree.threads") != running,
+                is_indicated=True,
+            )
+
+
 def propose(observation: Observation) -> Iterator[TuningCandidate]:
+    yield from _flag_counts(observation)
     for engine in observation.engines:
         yield from _runtime_counts(observation, engine)
     others = _other_pools(observation)
