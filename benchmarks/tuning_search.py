@@ -66,7 +66,8 @@ def main() -> None:
         print(f"A budget of {launches} launches, with {noise:.0%} noise in each")
         for name in hits:
             print(
-                f"  {name:15} {statistics.fmean(used[name]):4.1f} launches, hits {rate(hits[name])}, "
+                f"  {name:15} {statistics.fmean(used[name]):4.1f} launches, "
+                f"hits {rate(hits[name])}, "
                 f"with a useless change {rate(useless[name])}"
             )
 

@@ -47,7 +47,7 @@ _SHORT_SECONDS, _SHORT_CONFIRMATION_LAUNCHES = 20, 10
 
 
 def with_hooks(target: Environment) -> Environment:
-    """Returns the environment in which a server's models are read back, as a program's always are."""
+    """Returns the environment in which a server's models are read back too."""
     return (
         target.with_changes(target.name, {"server.hooks": True})
         if target.settings.server
