@@ -22,7 +22,11 @@ _PIP_PACKAGES = {
     "torch": ("torch==2.13.0", "transformers==5.27.1", "sentence-transformers==6.3.0"),
     "bentoml": ("bentoml==1.4.40", "onnxruntime==1.32.0", "tokenizers==0.22.1"),
     "mlserver": ("mlserver==1.7.1", "mlserver-sklearn==1.7.1"),
-    "olive": ("olive-ai==0.13.0", "torch==2.13.0", "onnxruntime==1.32.0", "psutil", "requests"),
+    # Olive does not declare psutil or requests, and cannot import a newer opentelemetry-sdk.
+    "olive": (
+        *("olive-ai==0.13.0", "torch==2.13.0", "onnxruntime==1.32.0"),
+        *("psutil", "requests", "opentelemetry-sdk==1.39.1"),
+    ),
     "gguf": ("gguf",),
 }
 _CONDA_PACKAGES = {"llama": "llama.cpp=9222"}

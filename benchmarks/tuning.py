@@ -21,6 +21,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import onnx
 import yaml
 
 from benchmarks.applications import Application
@@ -165,28 +166,23 @@ def run_tuned(trials: int) -> None:
 
 def olive_config(folder: Path) -> dict[str, Any]:
     """Returns a search of the options that the pass can vary. By default it varies none of them."""
-
-    def choices(*values: int | None) -> dict[str, Any]:
-        return {"olive_parameter_type": "SearchParameter", "type": "Categorical", "support": values}
-
     inputs = load_model(str(folder / "model.onnx")).inputs or ()
-    data = {"input_names": [i.name for i in inputs], "input_shapes": [i.shape for i in inputs]}
-    latency = {"name": "avg", "priority": 1}
-    metric = {"name": "latency", "type": "latency", "sub_types": [latency], "data_config": "dummy"}
+    ports = {
+        "input_names": [port.name for port in inputs],
+        "input_shapes": [port.shape for port in inputs],
+        "output_names": [port.name for port in onnx.load(folder / "model.onnx").graph.output],
+    }
+    latency = {"name": "latency", "type": "latency", "sub_types": [{"name": "avg", "priority": 1}]}
     tuning = {
         "type": "OrtSessionParamsTuning",
-        "data_config": "dummy",
         "providers_list": "CPUExecutionProvider",
-        "intra_thread_num_list": choices(None, 1, 2),
-        "execution_mode_list": choices(0, 1),
-        "opt_level_list": choices(2, 99),
+        "intra_thread_num_list": [0, 1, 2],
+        "execution_mode_list": [0, 1],
+        "opt_level_list": [2, 99],
     }
     return {
-        "input_model": {"type": "ONNXModel", "model_path": "model.onnx"},
-        "data_configs": [
-            {"name": "dummy", "type": "DummyDataContainer", "load_dataset_config": data}
-        ],
-        "evaluator": {"metrics": [metric]},
+        "input_model": {"type": "ONNXModel", "model_path": "model.onnx", "io_config": ports},
+        "evaluator": {"metrics": [latency]},
         "passes": {"tune": tuning},
         "search_strategy": {"execution_order": "joint", "sampler": "sequential"},
         "output_dir": "olive",

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable
 
 from ..program.models import Result, RunningCall
-from ..program.tree import records
 from ..program.tree.call_log import TimingRecorder
 from ..program.tree.event_log import EventLog
 from ..system import read_text
@@ -52,17 +51,7 @@ def start(process: ObservedProcess) -> None:
     process.create_recorder = lambda: FactSavingRecorder(process.log)
 
 
-def saved_facts(observer: TreeObserver, warmed_up_ns: int, own_folder: str) -> dict[str, str]:
-    """Returns what the processes have saved, and where and how often they opened each model."""
-    facts: dict[str, str] = {}
-    for path in sorted(Path(observer.folder).glob(f"*{_SUFFIX}")):
-        facts.update(json.loads(path.read_bytes()))
-    openings = records.model_openings(observer.read())
-    for model, opening in {opening.model: opening for opening in openings}.items():
-        later = sum(other.model == model and other.began_ns > warmed_up_ns for other in openings)
-        facts[f"tree.reloads.{model}"] = str(later)
-        if file := opening.file:
-            is_inside = file.startswith(os.path.join(own_folder, ""))
-            file = os.path.relpath(file, own_folder) if is_inside else file
-            facts[f"tree.opened_at.{model}"] = f"{file}:{opening.line} {opening.function}"
-    return facts
+def saved_facts(observer: TreeObserver) -> dict[str, str]:
+    """Returns the facts that the processes have saved so far."""
+    paths = sorted(Path(observer.folder).glob(f"*{_SUFFIX}"))
+    return {key: value for path in paths for key, value in json.loads(path.read_bytes()).items()}

@@ -10,7 +10,7 @@ from matrix.investigate.findings.tuning import CpuLimitFixes, MeasuredLimit, Tun
 from matrix.investigate.setting_origins import SettingOrigins
 from matrix.investigate.tuning.confirmation import Confirmation
 from matrix.investigate.tuning.search import HalvingSearch
-from matrix.investigate.tuning.trials import MeasuredTrials, first_launch, with_hooks
+from matrix.investigate.tuning.trials import MeasuredTrials, first_launch
 from matrix.progress import Progress
 from matrix.spec.environment import Environment
 
@@ -82,7 +82,8 @@ def measure_limit_fixes(
     trials = MeasuredTrials(experimenter, *slow, ["threads"], progress)
     fixes = CpuLimitFixes()
     with contextlib.suppress(OutOfBudget, EnvironmentFailure):
-        if (target := with_hooks(slow[0])) != slow[0]:
+        # The earlier launches of a server do not show where its models are opened.
+        if (target := slow[0]).settings.server:
             series = first_launch(experimenter, target).series[target.name]
             trials = MeasuredTrials(experimenter, target, series, ["threads"], progress)
         fixes.threads = _best_threads(trials, tolerance, progress)

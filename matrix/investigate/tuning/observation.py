@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from matrix.compare.series import ResultSeries
 from matrix.compare.summary import CounterFigures, Measurement
@@ -13,20 +12,14 @@ from matrix.engines import PYTHON_ENGINES
 from matrix.engines.tuning import ModelValues
 from matrix.investigate.patches.changes import SetFlag
 from matrix.investigate.patches.command_words import flag_edit
+from matrix.metrics import times_ms
+from matrix.results.samples import ModelOpenings
 from matrix.spec.settings import Settings
 
 # A program's fact about one model is `program.MODEL.NAME`. Both parts may contain dots.
 _MODEL_FACT = re.compile(r"program\.(.+?)\.((?:session|provider|threads|memory|ep)\..*|\w+)")
 # Above this share of throttled periods, the CPU limit costs a noticeable amount of time.
 _OFTEN_THROTTLED = 0.2
-
-
-class CodePlace(NamedTuple):
-    """A line of the user's code, with the path that the measured process sees."""
-
-    file: str
-    line: int
-    function: str
 
 
 @dataclass(frozen=True)
@@ -69,15 +62,20 @@ class Observation:
         """The names of the engines that ran a model."""
         return [engine for engine in PYTHON_ENGINES if self.models_of(engine)]
 
-    def opened_at(self, model: str) -> CodePlace | None:
-        """Returns the user's line that opened a model, directly or through a library."""
-        match = re.fullmatch(r"(.+):(\d+) (.*)", self.facts.get(f"tree.opened_at.{model}", ""))
-        return CodePlace(match[1], int(match[2]), match[3]) if match else None
+    def _openings(self, model: str) -> list[ModelOpenings]:
+        program_run = self.series.launches[0].start.free
+        openings = program_run.openings if program_run else self.series.fingerprint.openings
+        return [opening for opening in openings if opening.model == model]
+
+    def opened_at(self, model: str) -> list[ModelOpenings]:
+        """Returns the user's lines that opened a model, directly or through a library."""
+        openings = self._openings(model)
+        return openings if all(opening.file for opening in openings) else []
 
     def is_reloaded(self, model: str) -> bool:
         """Returns whether a model is opened again for most frames or requests."""
-        units = self.measurement.samples / self.measurement.launches
-        return int(self.facts.get(f"tree.reloads.{model}", 0)) >= max(2, units / 2)
+        units = len(times_ms(self.series.launches[0].blocks))
+        return sum(opening.later for opening in self._openings(model)) >= max(2, units / 2)
 
     def starts(self, flag: SetFlag) -> bool:
         """Returns whether the server's command runs the program that has this flag."""

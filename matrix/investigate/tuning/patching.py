@@ -6,6 +6,7 @@ opens the model. Otherwise the patch adds the start-up code that the search has 
 
 import ast
 import contextlib
+import itertools
 import re
 import shlex
 from collections.abc import Iterator
@@ -100,14 +101,15 @@ class PatchPlanner:
         self._files = PatchTarget.of(target)
         self._observation = observation
 
-    def _opening_line(self, model: str) -> SourceLine | None:
-        place = self._observation.opened_at(model)
-        file = self._files.source_of(place.file) if place else None
-        return (file, place.line) if file and place else None
+    def _opening_lines(self, model: str) -> list[SourceLine]:
+        """Returns the lines that open a model, or nothing unless all are in the user's files."""
+        places = self._observation.opened_at(model)
+        lines = [(file, p.line) for p in places if (file := self._files.source_of(p.file))]
+        return lines if len(lines) == len(places) else []
 
     def _python_files(self) -> list[Path]:
         """Returns the user's files that run before a model is opened, with the first file first."""
-        lines = filter(None, map(self._opening_line, self._observation.models))
+        lines = (line for model in self._observation.models for line in self._opening_lines(model))
         files = filter(None, [self._files.python_script, *(file for file, _ in lines)])
         return list(dict.fromkeys(file.resolve() for file in files))
 
@@ -141,10 +143,9 @@ class PatchPlanner:
             models = {
                 key: model for key, model in models.items() if self._observation.is_reloaded(key)
             }
-        places = dict.fromkeys(map(self._opening_line, models))
-        if None in places:
-            return []
-        return [self._change_call(engine, name, value, place) for place in filter(None, places)]
+        lines = list(map(self._opening_lines, models))
+        places = dict.fromkeys(itertools.chain(*lines)) if all(lines) else {}
+        return [self._change_call(engine, name, value, place) for place in places]
 
     def _edit_calls(self, remedy: Remedy) -> tuple[list[FileChange], dict[str, dict[str, str]]]:
         """Returns the edits of the user's own calls, and the overrides that have no such edit."""

@@ -46,19 +46,11 @@ _CONFIRMATION_SHARE = 1 / 3
 _SHORT_SECONDS, _SHORT_CONFIRMATION_LAUNCHES = 20, 10
 
 
-def with_hooks(target: Environment) -> Environment:
-    """Returns the environment in which a server's models are read back too."""
-    return (
-        target.with_changes(target.name, {"server.hooks": True})
-        if target.settings.server
-        else target
-    )
-
-
 def first_launch(experimenter: Experimenter, target: Environment) -> ExperimentResult:
     """Launches the deployment once as it is. Raises EnvironmentFailure if it does not run."""
     options = MeasureOptions(
         layers=False,
+        reads_models_back=True,
         control=False,
         screening=True,
         max_launches=1,
@@ -209,6 +201,7 @@ class MeasuredTrials:
         options = MeasureOptions(
             len(environments) * launches * self._timeout,
             layers=False,
+            reads_models_back=True,
             control=False,
             screening=True,
             max_launches=launches,
@@ -229,6 +222,7 @@ class MeasuredTrials:
         options = MeasureOptions(
             max(self.seconds_left, 1),
             layers=False,
+            reads_models_back=True,
             control=has_control,
             max_launches=min(max(affordable, INTERIM_ANALYSES[0]), INTERIM_ANALYSES[-1]),
             frames=self._frames(frame_seconds),

@@ -11,7 +11,7 @@ from matrix.investigate.tuning.changes import CHANGE_KINDS
 from matrix.investigate.tuning.changes.device import unused_gpu_sentences
 from matrix.investigate.tuning.confirmation import Confirmation
 from matrix.investigate.tuning.search import HalvingSearch
-from matrix.investigate.tuning.trials import MeasuredTrials, first_launch, with_hooks
+from matrix.investigate.tuning.trials import MeasuredTrials, first_launch
 from matrix.investigate.why import WrittenSettings, target_spec
 from matrix.measure.server_commands import with_server_commands
 from matrix.progress import Progress
@@ -54,7 +54,7 @@ def tune_spec(
 
 
 def _tune(experimenter: Experimenter, spec: Spec, progress: Progress) -> Tuning:
-    target = with_hooks(spec.environments[0])
+    [target] = spec.environments
     progress.note(f"Launching {target.name} as it is")
     first = first_launch(experimenter, target)
     trials = MeasuredTrials(experimenter, target, first.series[target.name], CHANGE_KINDS, progress)

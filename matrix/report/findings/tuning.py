@@ -117,12 +117,14 @@ def sections(tuning: Tuning, context: ReportContext) -> FirstScreen:
     cautions = list(tuning.notes)
     if tuning.changes and tuning.outputs == "unchecked":
         cautions.append("The outputs could not be compared. Check them after you make the changes.")
+    # The run's warnings already say why a GPU is unused, unless the settings chose the CPU.
+    gpu_lines = [] if context.summary.warnings else tuning.unused_gpu
     tried = [ReportLine(label, (result,)) for label, result in _tried_rows(tuning)]
     report_sections = [
         *optional_section("Changes", _change_lines(tuning)),
         *optional_section(SectionLabel.FIX, _apply_lines(tuning)),
         *optional_section("Effects", map(_effect_line, tuning.side_effects)),
-        *optional_section("GPU", tuning.unused_gpu),
+        *optional_section("GPU", gpu_lines),
         *optional_section(SectionLabel.CAUTION, cautions),
         *optional_section("Tried", [] if tuning.changes else tried),
     ]

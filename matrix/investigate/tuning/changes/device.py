@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from matrix.compare.unused_gpu import find_unused_gpu
 from matrix.engines.tuning import DEVICE, OptionValue
 from matrix.investigate.tuning.candidate import TuningCandidate
 from matrix.investigate.tuning.changes.runtime_options import (
@@ -14,15 +15,17 @@ from matrix.investigate.tuning.changes.runtime_options import (
 )
 from matrix.investigate.tuning.observation import Observation
 
+_NOT_ASKED_FOR = {"not_requested", "cpu_setting"}
+
 
 def propose(observation: Observation) -> Iterator[TuningCandidate]:
-    gpu = observation.facts.get("gpu.name")
-    for engine in observation.engines if gpu else ():
-        tuning, models = tuning_of(engine), observation.models_of(engine).values()
-        # If the code asked for the GPU and did not get it, asking again cannot help.
-        has_failed = any("fallback" in model for model in models)
+    unused = find_unused_gpu(observation.series.fingerprint)
+    kinds = {obstacle.kind for entry in unused for obstacle in entry.obstacles}
+    # Any other obstacle needs another package or access to the GPU, and the report only names it.
+    for engine in observation.engines if kinds and kinds <= _NOT_ASKED_FOR else ():
+        tuning, gpu = tuning_of(engine), unused[0].gpu
         options = tuning.gpu_options(observation.facts)
-        if options and not has_failed and values_in_use(observation, engine, DEVICE) == {"cpu"}:
+        if options and values_in_use(observation, engine, DEVICE) == {"cpu"}:
             text = f"Run {tuning.title} on the GPU, at full precision. The {gpu} is not used."
             option = OptionValue("device", DEVICE, options[DEVICE], text, is_indicated=True)
             remedies = (forced(observation, engine, options),)
@@ -31,4 +34,5 @@ def propose(observation: Observation) -> Iterator[TuningCandidate]:
 
 
 def unused_gpu_sentences(observation: Observation) -> list[str]:
-    return [model["fallback"] for model in observation.models.values() if "fallback" in model]
+    unused = find_unused_gpu(observation.series.fingerprint)
+    return [f"{' and '.join(entry.models)} {entry.event}" for entry in unused]

@@ -11,7 +11,8 @@ from matrix.investigate.tuning.observation import Observation
 
 def _candidate(observation: Observation, engine: str, models: list[str]) -> TuningCandidate:
     who = "The program"
-    if place := observation.opened_at(models[0]):
+    if places := observation.opened_at(models[0]):
+        place = max(places, key=lambda opening: opening.later)
         line = f"{PurePosixPath(place.file).name}:{place.line}"
         who = f"{place.function} ({line})" if place.function.isidentifier() else line
     unit = "request" if observation.settings.server else "frame"
