@@ -14,6 +14,7 @@ from typing import Iterable
 
 from . import emulation, hardware, system
 from .system import read_field, read_text
+from .thread_pools import pool_facts
 
 _VARIABLES = re.compile(
     r"(OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|VECLIB|TBB|NUMEXPR|NPY|OPENCV|ORT|OV|ONEDNN|DNNL|CUDNN|CUBLAS"
@@ -99,6 +100,8 @@ def process_facts(memory_maps: str | None = None) -> dict[str, str]:
     }
     if not memory_maps and (threads := read_field(read_text("/proc/self/status"), "Threads")):
         facts["threads.process"] = threads
+    if not memory_maps:
+        facts.update(pool_facts(read_text("/proc/self/maps")))
     return {**facts, **library_facts(memory_maps or read_text("/proc/self/maps"))}
 
 

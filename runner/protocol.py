@@ -184,6 +184,8 @@ class ServerJob(CommandLineJob):
     generator_library_path: str
     # Whether the worker will be asked if the server has changed any files.
     watches_files: bool
+    # Whether the timed server runs with the hooks, which read back its models' options.
+    reads_models_back: bool
 
 
 class BrowserJob(TypedDict):
@@ -750,6 +752,8 @@ class DescriptionReply(_DescriptionReply, total=False):
     # The page faults of one inference after heap trimming.
     returning_faults: int
     found: ProgramModelsReply
+    # Where a server opened its models.
+    openings: list[ModelOpeningsReply]
 
 
 class LayerTimesReply(TypedDict):

@@ -95,6 +95,7 @@ class InterleavedGroup(EnvironmentGroup):
         self._run_probes(ProbeStage.BEFORE_DESCRIPTION)
         for recorder in self._recorders:
             recorder.work.inspects_models = self._options.inspects_models and not recorder.control
+            recorder.work.reads_models_back = self._options.reads_models_back
         self.each(WorkerRecorder.request_description)
         self.each(WorkerRecorder.record_description)
         self._run_probes(ProbeStage.AFTER_DESCRIPTION)

@@ -22,6 +22,8 @@ class MeasureOptions:
     layers: bool = True
     # Whether a server is started once more, untimed, to find its models and their options.
     inspects_models: bool = True
+    # Whether the timed server itself runs with the hooks, which saves that second start.
+    reads_models_back: bool = False
     # Whether to measure a second copy of the baseline, whose difference from the first shows noise.
     control: bool = True
     # The measurement only guides a search, and no conclusion rests on the result.

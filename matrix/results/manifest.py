@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from matrix.results.samples import ProgramPhase, StoredModel
+from matrix.results.samples import ModelOpenings, ProgramPhase, StoredModel
 from matrix.spec.run_settings import VERDICT_METRICS
 from matrix.spec.values import one_of
 
@@ -94,6 +94,8 @@ class EnvironmentFingerprint(StoredModel):
     # The value of each setting as read from inside the worker, if `facts` does not show the
     # setting's effect.
     witnesses: dict[str, str] = {}
+    # Where a server opened its models. A program's launches hold this list themselves.
+    openings: list[ModelOpenings] = []
     # The packages that the worker imported.
     loaded: list[str] = []
     hashes: dict[str, str] = {}

@@ -161,6 +161,7 @@ class Work:
         self.always_paused = True
         # Whether the description includes the models, where finding them takes another start.
         self.inspects_models = True
+        self.reads_models_back = False
 
     @property
     def log(self) -> str:

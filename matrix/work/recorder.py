@@ -25,6 +25,7 @@ from matrix.results.manifest import EnvironmentFingerprint
 from matrix.results.run_folder import RunFolder
 from matrix.results.samples import (
     GpuReading,
+    ModelOpenings,
     ProgramRun,
     RecordedLaunch,
     SampleRecord,
@@ -250,6 +251,7 @@ class WorkerRecorder:
             facts=facts,
             build_information=secrets.redact(description.get("build_information", "")),
             loaded=description.get("loaded", []),
+            openings=list(map(ModelOpenings.model_validate, description.get("openings", []))),
             # The settings' values as read from inside the worker, to show that they took effect.
             witnesses=self._read_back_values(description),
             hashes=reported.hashes,

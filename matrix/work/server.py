@@ -73,6 +73,7 @@ class ServerWork(Work):
             "rate": server.rate,
             "patience": 0,
             "watches_files": False,
+            "reads_models_back": False,
             # With matrix's own Python, the generator costs the same in every environment.
             "generator_python": sys.executable if is_local else None,
             "generator_library_path": os.environ.get("LD_LIBRARY_PATH", "") if is_local else "",
@@ -85,6 +86,7 @@ class ServerWork(Work):
             # The worker times out before matrix does, because the worker can report the cause.
             details["patience"] = self._timeout * WORKER_TIMEOUT_FRACTION
             details["watches_files"] = self._may_reuse_container
+            details["reads_models_back"] = self.reads_models_back
         return jobs
 
     @property
@@ -131,7 +133,8 @@ class ServerWork(Work):
         super().reload(variables)
 
     def request_description(self) -> None:
-        self._send({"op": "inspect" if self.inspects_models else "describe"}, replica=0)
+        needs_restart = self.inspects_models and not self.reads_models_back
+        self._send({"op": "inspect" if needs_restart else "describe"}, replica=0)
 
     def receive_description(self) -> WorkerFingerprint:
         assert self.settings.server

@@ -11,16 +11,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable
 
 from ..program.models import Result, RunningCall
+from ..program.tree import records
 from ..program.tree.call_log import TimingRecorder
 from ..program.tree.event_log import EventLog
-from ..system import read_text
+from ..program.tree.observer import StartupStep, TreeObserver
+from ..protocol import DescriptionReply
+from ..system import read_field, read_text
 from ..thread_pools import pool_facts
 
 if TYPE_CHECKING:
-    from ..program.tree.observer import TreeObserver
     from ..program.tree.process_start import ObservedProcess
 
 _SUFFIX = ".facts"
+FACTS_STEP = StartupStep("server.model_facts", "start")
 
 
 class FactSavingRecorder(TimingRecorder):
@@ -51,7 +54,18 @@ def start(process: ObservedProcess) -> None:
     process.create_recorder = lambda: FactSavingRecorder(process.log)
 
 
-def saved_facts(observer: TreeObserver) -> dict[str, str]:
-    """Returns the facts that the processes have saved so far."""
-    paths = sorted(Path(observer.folder).glob(f"*{_SUFFIX}"))
-    return {key: value for path in paths for key, value in json.loads(path.read_bytes()).items()}
+def add_read_back_values(
+    description: DescriptionReply,
+    observer: TreeObserver,
+    start_events: list[records.ProcessEvent],
+    pids: set[int],
+) -> None:
+    """Adds what the processes have saved. `start_events` are those up to the end of the warm-up."""
+    for path in sorted(Path(observer.folder).glob(f"*{_SUFFIX}")):
+        description["facts"].update(json.loads(path.read_bytes()))
+    warmed_up_ns = max((event.ns for event in start_events), default=0)
+    events = start_events + observer.read()
+    description["openings"] = records.summarize_openings(events, warmed_up_ns, os.getcwd())
+    threads = (read_field(read_text(f"/proc/{pid}/status"), "Threads") for pid in pids)
+    description["witnesses"]["tree.processes"] = str(len(pids))
+    description["witnesses"]["tree.threads"] = str(sum(int(count or 0) for count in threads))

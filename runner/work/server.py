@@ -35,6 +35,7 @@ from .base import BlockRunner, LayerTimer, enter_sandbox
 
 if TYPE_CHECKING:
     from ..program.tree.observer import StartupStep, TreeObserver
+    from ..program.tree.records import ProcessEvent
 
 _WARM_UP_SECONDS = 0.2
 _INSPECTED_REQUESTS = 2
@@ -68,6 +69,11 @@ class ServerRunner(BlockRunner):
         os.chdir(self._sandbox.folder)
         self._variables = command_variables(self._server)
         self._observer = self.observe_processes([]) if self._job["setup"] else None
+        if self._server["reads_models_back"]:
+            from ..server.model_facts import FACTS_STEP
+
+            self._observer = self.observe_processes([FACTS_STEP])
+        self._start_events: list[ProcessEvent] = []
         self._files_at_start = self._files() if self._server["watches_files"] else None
         self._started: tuple[ServerProcess, Readiness] | None = None
         self._request_timeout = self._server["patience"]
@@ -174,7 +180,7 @@ class ServerRunner(BlockRunner):
         reply = super().load()
         if self._observer:
             # This raises the error of a `setup` file that has failed in one of the processes.
-            self._observer.read()
+            self._start_events = self._observer.read()
         return {**reply, "pid": self._process.pid}
 
     def _plan(self, seconds: float, least: int, settle: float | None) -> LoadPlan:
@@ -274,6 +280,11 @@ class ServerRunner(BlockRunner):
             "server.concurrency": str(server["clients"]),
             "server.rate": str(server["rate"]),
         }
+        if server["reads_models_back"] and self._observer:
+            from ..server.model_facts import add_read_back_values
+
+            pids = self._process.pids()
+            add_read_back_values(description, self._observer, self._start_events, pids)
         return description
 
     def _inspect_models(self) -> DescriptionReply:
