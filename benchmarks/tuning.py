@@ -182,7 +182,7 @@ def olive_config(folder: Path) -> dict[str, Any]:
     }
     return {
         "input_model": {"type": "ONNXModel", "model_path": "model.onnx", "io_config": ports},
-        "evaluator": {"metrics": [latency]},
+        "evaluator": {"type": "OnnxEvaluator", "metrics": [latency]},
         "passes": {"tune": tuning},
         "search_strategy": {"execution_order": "joint", "sampler": "sequential"},
         "output_dir": "olive",

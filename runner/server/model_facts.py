@@ -59,13 +59,14 @@ def add_read_back_values(
     observer: TreeObserver,
     start_events: list[records.ProcessEvent],
     pids: set[int],
+    own_folder: str,
 ) -> None:
     """Adds what the processes have saved. `start_events` are those up to the end of the warm-up."""
     for path in sorted(Path(observer.folder).glob(f"*{_SUFFIX}")):
         description["facts"].update(json.loads(path.read_bytes()))
     warmed_up_ns = max((event.ns for event in start_events), default=0)
     events = start_events + observer.read()
-    description["openings"] = records.summarize_openings(events, warmed_up_ns, os.getcwd())
+    description["openings"] = records.summarize_openings(events, warmed_up_ns, own_folder)
     threads = (read_field(read_text(f"/proc/{pid}/status"), "Threads") for pid in pids)
     description["witnesses"]["tree.processes"] = str(len(pids))
     description["witnesses"]["tree.threads"] = str(sum(int(count or 0) for count in threads))

@@ -284,7 +284,9 @@ class ServerRunner(BlockRunner):
             from ..server.model_facts import add_read_back_values
 
             pids = self._process.pids()
-            add_read_back_values(description, self._observer, self._start_events, pids)
+            add_read_back_values(
+                description, self._observer, self._start_events, pids, self.own_code_folder
+            )
         return description
 
     def _inspect_models(self) -> DescriptionReply:
