@@ -61,7 +61,7 @@ KEYS_OF_SECTION = {
     "production.md#code-before-the-runtime": "setup",
     "production.md#from-an-image-to-boxes": "stages",
     "production.md#energy": "energy",
-    "programs.md#a-python-program": "program",
+    "programs.md#a-program": "program",
     "programs.md#any-other-program": "command",
     "spec.md#structure": "matrix environments baseline",
     "torch.md#which-build": "torch",

@@ -702,7 +702,7 @@ class Settings(StrictModel):
     program: Annotated[
         ProgramConfig | None,
         SettingInfo(
-            "Your Python command line, which is run unchanged instead of a model.",
+            "Your command line, which is run unchanged instead of a model.",
             SettingTrait.BUILD | SettingTrait.RUNS_USER_CODE | SettingTrait.CAN_CAUSE_WAITING,
         ),
     ] = None
