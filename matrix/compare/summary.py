@@ -508,6 +508,8 @@ class Comparison(StoredModel):
     # The figures come from paused launches, which take turns every few frames and so give a
     # narrower interval. The launches without pauses agree with the paused launches.
     sharpened: bool = False
+    # The ratio comes from a server's sustained runs, with which the short blocks disagree.
+    sustained: bool = False
     # The conditions of the measurement, and what the verdict does not cover.
     scope: str | None = None
     # The settings differ, but the workers read back no difference.

@@ -116,6 +116,8 @@ class Judgement:
     @property
     def largest_log_gap(self) -> float:
         """The largest gap that is not ruled out, as a logarithm."""
+        if self.withheld:
+            return math.inf
         if self.log_ratio_range:
             return max(map(abs, self.log_ratio_range))
         intervals_in_use = (self.interval, self.totals)

@@ -125,7 +125,6 @@ class Scheduler:
         is_small = (
             count + paused >= INTERIM_ANALYSES[0]
             and judgement.largest_log_gap <= self._options.small_enough_gap
-            and not judgement.withheld
         )
         is_done = is_decided or cannot_be_decided or is_small
         return is_done and not self._has_open_upgrade(workload, target)

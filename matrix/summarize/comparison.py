@@ -26,6 +26,7 @@ from matrix.probes.base import ComparedPair
 from matrix.results.run_folder import RunFolder
 
 CLEAR_GAP = 0.10
+_SUSTAINED_SCOPE = "under a sustained load, since short blocks gave another ratio, "
 # Secondary metrics get a stricter test, because many are tested and the user asked for none.
 _SECONDARY_METRIC_STRICTNESS = 2
 
@@ -94,10 +95,7 @@ def _largest_gap(judgement: Judgement) -> float | None:
     is_bounded = judgement.launches >= INTERIM_ANALYSES[0] and judgement.largest_log_gap < 1
     # The bound does not cover emulation, a second heap state or the drift between separate runs.
     has_other_errors = (
-        judgement.emulators
-        or judgement.trimmed_heap_interval
-        or judgement.withheld
-        or not judgement.paired
+        judgement.emulators or judgement.trimmed_heap_interval or not judgement.paired
     )
     return math.expm1(judgement.largest_log_gap) if is_bounded and not has_other_errors else None
 
@@ -158,9 +156,11 @@ def build_comparison(
         largest_gap=_largest_gap(judgement),
         phase=judgement.phase if METRICS[metric].is_warm_time else None,
         sharpened=judgement.uses_paused_launches,
+        sustained=judgement.sustained,
         phases=phase_gaps(judgement, METRICS[metric], thresholds, pairs),
         pattern=gap_pattern(judgement, pairs) if has_gap else None,
-        scope=describe_scope(
+        scope=_SUSTAINED_SCOPE * judgement.sustained
+        + describe_scope(
             metric,
             candidate.settings,
             candidate.fingerprint,

@@ -100,6 +100,7 @@ def test_errors_never_make_a_side_look_good(baseline, candidate, verdict):
 def test_a_busy_generator_cannot_show_that_two_servers_are_the_same():
     judgement, _ = measure(Server(0.2, generator_ms=0.19), Server(0.2, generator_ms=0.19))
     assert judgement.verdict == "inconclusive" and judgement.is_final
+    assert judgement.largest_log_gap > 1
     assert "load generator was busy for 95%" in judgement.withheld
 
 
