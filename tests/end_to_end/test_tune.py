@@ -1,0 +1,115 @@
+"""From one deployment to a patch that was measured."""
+
+import json
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.applications import convolutions, snapshot
+
+RELOADING = """\
+import numpy as np
+import onnxruntime as ort
+
+image = np.ones((1, 8, 4, 4), "f")
+options = ort.SessionOptions()
+options.intra_op_num_threads = 1
+
+
+def detect():
+    session = ort.InferenceSession("det.onnx", options)
+    return session.run(None, {"x": image})[0]
+
+"""
+LOOP = "\nfor _ in range(60):\n    detect()\n"
+SERVER = """
+import http.server
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(str(detect().shape).encode())
+
+http.server.HTTPServer(("127.0.0.1", 8000), Handler).serve_forever()
+"""
+MANY_THREADS = """\
+import numpy as np
+import onnxruntime as ort
+
+options = ort.SessionOptions()
+options.intra_op_num_threads = 8
+session = ort.InferenceSession("det.onnx", options)
+while True:
+    session.run(None, {"x": np.ones((1, 8, 128, 128), "f")})
+"""
+
+
+def write_project(matrix, script, size=4, layers=60):
+    convolutions(matrix.folder / "det.onnx", layers, (1, 8, size, size))
+    matrix.write("app.py", script)
+
+
+def apply_patch(matrix, found):
+    subprocess.run(found["apply_with"].split(), cwd=matrix.folder, check=True)
+    return (matrix.folder / "app.py").read_text()
+
+
+def test_a_model_that_is_loaded_for_each_frame_is_loaded_once(matrix):
+    write_project(matrix, RELOADING + LOOP)
+    before = snapshot(matrix.folder)
+    found = matrix.json("tune", sys.executable, "--set", "tolerance=40%", "--", "python", "app.py")
+    assert snapshot(matrix.folder) == before
+    assert [change["kind"] for change in found["changes"]] == ["reload"]
+    assert 1 < found["low"] < found["speedup"] < found["high"]
+    assert found["outputs"] == "match"
+    assert "lru_cache" in apply_patch(matrix, found)
+    subprocess.run([sys.executable, "app.py"], cwd=matrix.folder, check=True)
+    text = matrix("report", found["folder"]).stdout
+    assert "detect (app.py:10) loads det.onnx for every frame" in text
+    assert "Apply with: git apply runs/tune-1/fix.patch" in text
+    assert "lru_cache" in (matrix.folder / "runs/tune-1/report.html").read_text("utf-8")
+    matrix("bundle", found["folder"])
+    with zipfile.ZipFile(matrix.folder / "runs/tune-1.zip") as bundle:
+        assert json.loads(bundle.read("tune.json"))["speedup"] == found["speedup"]
+        assert b"lru_cache" in bundle.read("fix.patch")
+
+
+def test_a_budget_that_is_too_short_is_not_called_nothing_to_gain(matrix):
+    done = matrix("tune", sys.executable, "--model", "builtin:stem", "--budget", "0.1s")
+    assert "The budget ran out" in done.stdout
+    assert json.loads((matrix.folder / "runs/tune-1/tune.json").read_bytes())["changes"] == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--model", "builtin:stem", "--for", "latancy"], "Did you mean 'latency'"),
+        (["--request", "curl localhost/", "--rate", "5", "--for", "throughput"], "a fixed rate"),
+    ],
+)
+def test_a_wrong_objective_is_refused(matrix, arguments, message):
+    assert message in matrix("tune", sys.executable, *arguments, code=2).stderr
+    assert not (matrix.folder / "runs").exists()
+
+
+@pytest.mark.slow
+def test_a_server_is_tuned_in_its_own_code(matrix):
+    write_project(matrix, RELOADING + SERVER, layers=200)
+    work = ["--request", "curl localhost:8000/", "--", "python", "app.py"]
+    found = matrix.json("tune", sys.executable, "--set", "tolerance=40%", *work)
+    assert [change["kind"] for change in found["changes"]] == ["reload"]
+    assert "lru_cache" in apply_patch(matrix, found)
+
+
+@pytest.mark.slow
+def test_why_measures_the_thread_count_that_suits_a_limit(matrix, runtime_image):
+    write_project(matrix, MANY_THREADS, size=128, layers=6)
+    line = f"docker run --cpus 0.4 {runtime_image}"
+    found = matrix.json("why", "cpus=2", line, "--set", "tolerance=30%", "--", "python", "app.py")
+    fixes = found["limit_fixes"]
+    assert fixes["limit"]["cpus"] > 0.4
+    assert "Use 1 thread in onnxruntime instead of 8" in matrix("report", found["folder"]).stdout
+    assert "options.intra_op_num_threads = 1\n" in apply_patch(matrix, fixes["threads"])

@@ -1,0 +1,147 @@
+"""Which changes are proposed for what a launch showed, and what their start-up code does."""
+
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from matrix.compare.summary import CounterFigures
+from matrix.engines import PYTHON_ENGINES
+from matrix.investigate.tuning.changes import CHANGE_KINDS, propose_changes
+from matrix.investigate.tuning.observation import Observation
+from matrix.investigate.tuning.remedies import startup_code, with_flags
+from matrix.results.manifest import EnvironmentFingerprint
+from matrix.spec.environment import make_environment
+from tests.applications import convolutions
+
+SESSION = {
+    "graph_optimization_level": "ORT_ENABLE_ALL",
+    "execution_mode": "ORT_SEQUENTIAL",
+    "intra_op_num_threads": "0",
+    "provider": "CPUExecutionProvider",
+}
+OPENVINO = {"provider.performance_hint": "THROUGHPUT", "threads.runtime": "16"}
+
+
+@pytest.fixture
+def propose(tmp_path):
+    def propose(model=SESSION, facts=None, command="python -m app", clients="1", **counters):
+        flat = {"launcher": "host", "server": command, "server.concurrency": clients}
+        flat["server.requests"] = ["curl localhost:8000/"]
+        known = {"cpu.count": "16", "packages.onnxruntime": "1.29.0", "tree.processes": "1"}
+        known |= {f"program.det.v1.onnx.{key}": value for key, value in model.items()}
+        fingerprint = EnvironmentFingerprint(
+            workload="", environment="", facts=known | (facts or {})
+        )
+        series = SimpleNamespace(
+            fingerprint=fingerprint,
+            measurement=SimpleNamespace(counters=CounterFigures(**counters), cpu_ms=10, mean_ms=10),
+        )
+        observation = Observation(make_environment("", flat, tmp_path).settings, series)
+        kinds = CHANGE_KINDS.keys() - {"reload"}
+        return {change.label: change for change in propose_changes(observation, kinds)}
+
+    return propose
+
+
+@pytest.mark.parametrize(
+    ("facts", "counts"),
+    [
+        ({"cgroup.cpus": "2.5"}, "123"),
+        ({"affinity": "0,1,2,3"}, "124"),
+        ({"cgroup.cpus": "0.5"}, "1"),
+    ],
+)
+def test_thread_counts_follow_the_limit_or_the_cpuset(propose, facts, counts):
+    labels = {label for label, change in propose(facts=facts).items() if change.kind == "threads"}
+    assert labels == {f"onnxruntime threads={count}" for count in counts}
+
+
+@pytest.mark.parametrize(
+    ("release", "in_use", "variables"),
+    [("1.29.0", "0", {"ORT_INTRA_OP_NUM_THREADS": "1"}), ("1.28.1", "0", {}), ("1.29.0", "8", {})],
+)
+def test_a_variable_is_used_only_where_it_takes_effect(propose, release, in_use, variables):
+    found = propose(SESSION | {"intra_op_num_threads": in_use}, {"packages.onnxruntime": release})
+    assert found["onnxruntime threads=1"].remedies[0].variables == variables
+
+
+def test_competing_pools_are_shrunk_together(propose):
+    change = propose(facts={"pools.opencv": "16", "pools.blas": "16"})["other pools=1"]
+    assert change.remedies[0].variables == {
+        "OPENCV_FOR_THREADS_NUM": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+
+
+def test_the_allocator_is_tried_only_with_many_page_faults(propose):
+    glibc = {"libc": "glibc 2.36"}
+    assert propose(facts=glibc, page_faults=5000)["malloc thresholds"].is_indicated
+    assert "malloc thresholds" not in propose(facts=glibc, page_faults=3)
+
+
+def test_workers_times_threads_fit_the_limit(propose):
+    command = "gunicorn -w 9 app:app"
+    change = propose(facts={"cgroup.cpus": "4"}, command=command, clients="8")[
+        "workers=2 threads=2"
+    ]
+    assert with_flags(command.split(), change.remedies[0].flags) == [
+        "gunicorn",
+        "-w",
+        "2",
+        "app:app",
+    ]
+    assert "instead of 9" in change.text
+
+
+def test_no_proposal_lowers_the_precision_or_raises_a_limit(propose):
+    on_gpu = SESSION | {"provider": "CUDAExecutionProvider", "cudnn_conv_algo_search": "EXHAUSTIVE"}
+    found = propose(on_gpu) | propose(OPENVINO | {"provider.num_streams": "4"})
+    assert {
+        key for change in found.values() if change.kind == "option" for key in change.settings
+    } == {
+        f"options.{name}"
+        for name in (
+            "graph_optimization_level",
+            "execution_mode",
+            "cudnn_conv_algo_search",
+            "performance_hint",
+            "num_streams",
+        )
+    }
+
+
+def test_the_start_up_code_overrides_a_librarys_options_and_reuses_its_session(tmp_path):
+    convolutions(tmp_path / "m.onnx", 1)
+    options = {"threads": "1", "reuse": "1", "graph_optimization_level": "extended"}
+    options |= {"session.intra_op.allow_spinning": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+    library = """
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 8
+first, second = (onnxruntime.InferenceSession("m.onnx", sess_options=options) for _ in "12")
+used = second.get_session_options()
+spinning = used.get_session_config_entry("session.intra_op.allow_spinning")
+print(used.intra_op_num_threads, used.graph_optimization_level.name, spinning, first._sess is second._sess)
+"""
+    code = startup_code({"onnxruntime": options}) + library
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert printed.split() == ["1", "ORT_ENABLE_EXTENDED", "0", "True"]
+
+
+def test_opencv_keeps_the_forced_count_and_gives_each_thread_its_own_network(tmp_path):
+    convolutions(tmp_path / "m.onnx", 1, (1, 8, 4, 4))
+    library = """
+import concurrent.futures
+cv2.setNumThreads(8)
+read = lambda: cv2.dnn.readNetFromONNX("m.onnx")
+print(cv2.getNumThreads(), read() is read(), concurrent.futures.ThreadPoolExecutor().submit(read).result() is read())
+"""
+    code = startup_code({"opencv": {"threads": "1", "reuse": "1"}}) + library
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert printed.split() == ["1", "True", "False"]
+
+
+@pytest.mark.parametrize("engine", PYTHON_ENGINES)
+def test_every_runtime_writes_valid_start_up_code(engine):
+    compile(startup_code({engine: {"threads": "2", "reuse": "1"}}), "sitecustomize.py", "exec")
