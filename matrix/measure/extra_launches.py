@@ -88,9 +88,9 @@ class ExtraLaunchGroup:
         start, settings = self._timed[recorder].start, recorder.target.settings
         size = block_sizes.block_size(self.pair.metric, settings, start, 1, random.Random(0))
         size["seconds"] = max(size["seconds"], _STEADY_SECONDS)
-        return ProbedLaunch(
-            phase, self._frames(phase), self._seconds(recorder, phase), start.free, size
-        )
+        # The duration becomes a time limit, which must not cut a short launch on a busy machine.
+        seconds = max(_STEADY_SECONDS, self._seconds(recorder, phase))
+        return ProbedLaunch(phase, self._frames(phase), seconds, start.free, size)
 
     def can_afford(self, phase: ProgramPhase | None, required_rounds: int) -> bool:
         now = self._options.clock()

@@ -68,6 +68,11 @@ def test_a_parent_that_only_waits_leaves_the_time_to_its_child(waiting):
     )["<module> work"] == pytest.approx(90)
 
 
+def test_a_handler_that_nearly_always_sleeps_is_not_idle():
+    threads = ([1], {"<module> arbiter": 100}), ([1], {"_bootstrap arbiter nap": 100})
+    assert divided(*threads) == {"_bootstrap arbiter nap": 100}
+
+
 def test_the_time_before_a_child_runs_python_has_no_stack():
     threads = ([1], {f"{WORKER} wait": 100}), ([1, 2], {"<module> nap": 30, "<module> work": 40})
     assert divided(*threads) == {"<module> nap": 30, "<module> work": 40, "": 30}

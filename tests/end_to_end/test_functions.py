@@ -4,7 +4,7 @@ import pytest
 
 from tests.applications import OPEN, write_application
 
-WAIT = "import os, time\ndef wait():\n    time.sleep(float(os.environ.get('NAP', 0.003)))\n"
+WAIT = "import os, time\ndef wait():\n    time.sleep(float(os.environ.get('WAIT', 0.003)))\n"
 UNPRIVILEGED = """
 assert os.getuid() == 1234
 assert "CapEff:\\t0000000000000000" in open("/proc/self/status").read()
@@ -19,7 +19,7 @@ class Handler(BaseHTTPRequestHandler):
 ThreadingHTTPServer(("127.0.0.1", 8000), Handler).serve_forever()
 """
 STAGE = WAIT + "def after(outputs, *_):\n    wait()\n    return outputs\n"
-PAIR = "environments: {a: {}, b: {env: {NAP: 0.04}}}\n"
+PAIR = "environments: {a: {}, b: {env: {WAIT: 0.04}}}\n"
 WORKS = {
     "program": (
         OPEN + WAIT + UNPRIVILEGED + "while True: frame(); wait()\n",
@@ -27,7 +27,7 @@ WORKS = {
     ),
     "child": (
         OPEN + WAIT + UNPRIVILEGED + "while True: frame(); wait()\n",
-        "program: sh -c 'python app.py; true'",
+        "program: sh -c 'true && python app.py'",
     ),
     "server": (
         WAIT + UNPRIVILEGED + SERVER,

@@ -60,7 +60,7 @@ def test_a_wait_belongs_to_its_caller_and_idle_threads_get_no_time(compare):
 )
 def test_the_time_of_a_pool_belongs_to_its_task(compare, pool):
     script = f"{PRELUDE}pool = {pool}\nwhile True:\n    frame(); list(pool.map(task, [0]))\n"
-    function = compare(script)[1].functions[0]
+    function = compare(script, launches=6)[1].functions[0]
     assert function.name == "task"
     assert function.share > 0.7
 
@@ -75,6 +75,18 @@ def test_a_gap_in_the_start_up_is_found_in_an_import(compare, matrix):
     assert comparison.sampled.phase == comparison.phase != "steady"
     assert (function.name, function.file, function.line) == ("<module>", "heavy.py", 2)
     assert (function.caller.file, function.caller.line) == ("app.py", 1)
+
+
+@pytest.mark.slow
+def test_a_script_without_frames_is_sampled_as_a_whole_run(compare):
+    script = (
+        "import os, time\ndef convert():\n    time.sleep(0.3 + int(os.environ.get('SLOW', 0)))\n"
+        "convert()\n"
+    )
+    _, comparison = compare(script, frames=None)
+    assert comparison.sampled.phase == "whole"
+    assert comparison.functions[0].name == "convert"
+    assert comparison.functions[0].candidate > 1000
 
 
 def test_an_unusable_sampler_gives_a_note_and_the_verdict_stands(compare, matrix, monkeypatch):

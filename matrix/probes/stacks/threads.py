@@ -4,6 +4,7 @@ The time belongs to the main thread. While the main thread waits, the time belon
 and processes that work. An idle thread therefore gets no time, and the parts add up to the whole.
 """
 
+import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -24,6 +25,7 @@ _WAITING_HELPERS = (
     *_WAITING_FILES,
     *("queue.py", "socket.py", "ssl.py", "concurrent/", "multiprocessing/"),
 )
+_STARTERS = ("threading.py", "multiprocessing/process.py")
 _POOLS = (
     "concurrent/futures/thread.py",
     "concurrent/futures/process.py",
@@ -82,6 +84,16 @@ class _SampledThread:
     waiting: _Counts = field(default_factory=lambda: defaultdict(float))
 
 
+def _is_task(frames: _Frames) -> bool:
+    """Returns whether a pool or a framework has called the code, such as a request's handler."""
+    if frames[-1]["origin"] != "standard" and any(_is_standard(f, _POOLS) for f in frames):
+        return True
+    return any(
+        callee["origin"] == "own" != caller["origin"] and not _is_standard(caller, _STARTERS)
+        for caller, callee in itertools.pairwise(frames)
+    )
+
+
 def _with_callers_restored(
     stacks: list[tuple[list[int], int]], frames: _Frames
 ) -> list[tuple[list[int], int]]:
@@ -126,10 +138,7 @@ def _read_thread(
         call = "wait" if _is_standard(frames[-1], _WAITING_FILES) else frames[-1]["call"]
         while call and frames[1:] and _is_standard(frames[-1], _WAITING_HELPERS):
             frames.pop()
-        is_task = frames[-1]["origin"] != "standard" and any(
-            _is_standard(frame, _POOLS) for frame in frames
-        )
-        never_leaves = at_line[indexes[-1]] >= _IDLE_SHARE * result.samples and not is_task
+        never_leaves = at_line[indexes[-1]] >= _IDLE_SHARE * result.samples and not _is_task(frames)
         has_own_code = any(frame["origin"] == "own" for frame in frames)
         is_only_standard = all(frame["origin"] == "standard" for frame in frames)
         if call and (never_leaves or is_only_standard or (call == "wait" and not has_own_code)):
