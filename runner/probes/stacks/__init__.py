@@ -20,7 +20,7 @@ class StackProbeRunner(ProbeRunner):
 
         arguments = request["arguments"]
         with PySpy(arguments["sampler"], pid) as sampler:
-            result = ask_workers(sampler.until_exit()) if not sampler.fault else None
+            result = ask_workers(sampler.until_exit()) if sampler.may_record else None
             frames, threads = sampler.read()
         folder = cast(FolderReply, result["replies"][0])["folder"] if result else ""
         sources = SourceIndex(folder, arguments["scripts"])

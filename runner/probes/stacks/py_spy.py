@@ -24,6 +24,7 @@ _READY = b"Sampling process"
 # py-spy puts a frame for the process and for each of its ancestors at the root of a stack.
 _PROCESS_FRAME = re.compile(r"process (\d+):")
 _MAX_MESSAGE_LENGTH = 200
+_NO_PYTHON = "py-spy found no Python process that it can read"
 
 
 def _start_fault(error: OSError) -> str:
@@ -36,7 +37,7 @@ def _attach_fault(output: str) -> str:
     if re.search("permission denied|not permitted", output, re.IGNORECASE):
         return "this system does not let py-spy read another process (kernel.yama.ptrace_scope)"
     if "No python processes found" in output:
-        return "py-spy found no Python process that it can read"
+        return _NO_PYTHON
     message = " ".join(output.split())[:_MAX_MESSAGE_LENGTH]
     return f"py-spy failed ({message or 'it gave no reason'})"
 
@@ -49,11 +50,26 @@ class PySpy:
         self._process: subprocess.Popen[bytes] | None = None
         self._folder = tempfile.TemporaryDirectory(dir=os.environ.get("MATRIX_SCRATCH") or None)
         self._file = os.path.join(self._folder.name, "stacks.json")
-        self.seconds = 0.0
+        self.seconds = self._missed_seconds = 0.0
         # The reason why there is no recording.
         self.fault: str | None = None
 
     def __enter__(self) -> PySpy:
+        self._attach()
+        return self
+
+    @property
+    def may_record(self) -> bool:
+        """py-spy cannot read the worker on matrix's portable Python, but may read its children."""
+        return self.fault in (None, _NO_PYTHON)
+
+    def _end_process(self) -> None:
+        if self._process:
+            with self._process:
+                self._process.kill()
+
+    def _attach(self) -> None:
+        self._end_process()
         # With --idle, sleeps and waits are sampled too. With --nonblocking, py-spy only reads
         # memory: stopping the process for each sample would slow some functions more than others.
         options = ["--subprocesses", "--idle", "--nonblocking", "--full-filenames"]
@@ -69,7 +85,7 @@ class PySpy:
             )
         except OSError as error:
             self.fault = _start_fault(error)
-            return self
+            return
         assert process.stdout
         timeout = threading.Timer(_PATIENCE_SECONDS, process.kill)
         timeout.start()
@@ -77,20 +93,28 @@ class PySpy:
         while _READY not in printed and (line := process.stdout.readline()):
             printed += line
         timeout.cancel()
-        if _READY not in printed:
-            self.fault = _attach_fault(printed.decode(errors="replace"))
-        return self
+        self.fault = None if _READY in printed else _attach_fault(printed.decode(errors="replace"))
 
     @contextlib.contextmanager
     def until_exit(self) -> Iterator[None]:
-        """Ends the recording when the `with` block ends."""
-        assert self._process
-        began = time.monotonic()
+        """Ends the recording with the `with` block, and until then waits for a Python process."""
+        began, done = time.monotonic(), threading.Event()
+
+        def attach_late() -> None:
+            while self.fault == _NO_PYTHON and not done.is_set():
+                self._attach()
+                self._missed_seconds = time.monotonic() - began
+
+        thread = threading.Thread(target=attach_late, daemon=True)
+        thread.start()
         try:
             yield
         finally:
             self.seconds = time.monotonic() - began
-            self._process.send_signal(signal.SIGINT)
+            done.set()
+            thread.join()
+            if self._process and not self.fault:
+                self._process.send_signal(signal.SIGINT)
 
     def read(self) -> tuple[list[tuple[str, str, int]], list[ThreadStacks]]:
         """Returns the name, file and line of each frame, and the stacks of each thread."""
@@ -124,11 +148,14 @@ class PySpy:
             for profile in recording["profiles"]
             if profile["samples"]
         ]
+        if 0 < self._missed_seconds < self.seconds:
+            # A thread without stacks stands for the worker, whose samples count the elapsed time.
+            most = max((len(profile["samples"]) for profile in recording["profiles"]), default=0)
+            elapsed = round(most * self.seconds / (self.seconds - self._missed_seconds))
+            threads.append({"processes": [self._pid], "stacks": [([], elapsed)]})
         # The name of a process's frame is its command line, which may hold credentials.
         return [("", "", 0) if i in pids else frame for i, frame in enumerate(frames)], threads
 
     def __exit__(self, *_: object) -> None:
-        if self._process:
-            with self._process:
-                self._process.kill()
+        self._end_process()
         self._folder.cleanup()
