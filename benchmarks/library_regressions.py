@@ -21,7 +21,7 @@ for _ in range(int(sys.argv[1])):
     frame()
 print((time.perf_counter() - began) * 1e3 / int(sys.argv[1]))
 """
-STOPWATCH_FRAMES, FRAMES = "10", "100000"
+STOPWATCH_FRAMES, FRAMES = "100", "100000"
 
 
 @dataclass(frozen=True)
