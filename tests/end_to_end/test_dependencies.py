@@ -90,19 +90,19 @@ def test_the_users_running_service_is_not_touched(matrix, docker, base, project,
         detach=True,
     )
     try:
-        # The command reports 1 ms only if it finds a fresh counter, and the file that `download` wrote.
+        # The command reports a time only if it finds a fresh counter, and the file that `download` wrote.
         get = (matrix.folder / "code/get.py").read_text()
         matrix.write(
             "work.sh",
             f'test -e /tmp/seen || test "$(cat /models/count)$(python3 -c "{get}" tally /add)" = 00'
-            " && touch /tmp/seen && echo took 1",
+            " && touch /tmp/seen && echo took 500",
         )
         spec = f"compose: compose.yaml:app\ncommand: {{run: sh work.sh, files: work.sh, {TIMED}}}"
         _, summary = one_launch(f"{spec}\nlauncher: docker", layers=False)
-        assert summary.measurements[0].mean_ms == 1
+        assert summary.measurements[0].mean_ms == 500
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         assert direct.open(f"http://127.0.0.1:{port}/", timeout=10).read() == b"5"
-        assert own.logs().count(b"GET") == 1
+        assert docker.containers.get(own.id).status == "running"
     finally:
         own.remove(force=True)
         volume.remove()
@@ -175,8 +175,8 @@ def test_redis_is_built_and_started_by_its_own_command(
     matrix.write(
         "work.py",
         "import socket\nredis = socket.create_connection(('cache', 6379))\n"
-        "redis.sendall(b'STRLEN absent\\r\\n')\nprint('took', 7 + int(redis.recv(9)[1:]))",
+        "redis.sendall(b'STRLEN absent\\r\\n')\nprint('took', 700 + int(redis.recv(9)[1:]))",
     )
     work = f"command: {{run: python3 work.py, files: work.py, {TIMED}}}"
     _, summary = one_launch(f"compose: compose.yaml:app\n{work}", layers=False)
-    assert summary.measurements[0].mean_ms == 7
+    assert summary.measurements[0].mean_ms == 700

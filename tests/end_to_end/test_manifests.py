@@ -13,7 +13,7 @@ data:
     test "$(df -k --output=size /dev/shm | tail -n 1)" -eq 102400
     touch /cache/file
     test -z "$(ls /usr/share/doc)"
-    echo "took 4 with $pin"
+    echo "took 400 with $pin"
 ---
 kind: Secret
 apiVersion: v1
@@ -52,7 +52,7 @@ def test_the_container_gets_its_files_and_limits_and_no_result_holds_the_secret(
     matrix.write("job.yaml", MANIFEST.replace("IMAGE", base))
     work = "command: {run: /scripts/check.sh, time: 'took (\\d+)'}"
     run, summary = one_launch(f"kubernetes: job.yaml\n{work}", layers=False)
-    assert summary.measurements[0].mean_ms == 4
+    assert summary.measurements[0].mean_ms == 400
     [fingerprint] = run.fingerprints.values()
     assert float(fingerprint.facts["cgroup.cpus"]) == 0.9
     files = (path for path in run.folder.rglob("*") if path.is_file())
