@@ -71,6 +71,7 @@ def project(matrix, base, compose, port):
     return name
 
 
+@pytest.mark.slow
 def test_the_users_running_service_is_not_touched(matrix, docker, base, project, port, one_launch, nothing_remains):  # fmt: skip
     volume = docker.volumes.create(f"{project}_data")
     own = docker.containers.run(
