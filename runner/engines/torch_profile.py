@@ -97,12 +97,13 @@ class _SharedProfiler:
 
     def __init__(self) -> None:
         self.module_spans = 0
+        self._is_full = False
         self._profiler: Any = None
         self._events: list[tuple[Json, str]] = []
 
     def start(self) -> None:
         if not self._profiler:
-            self.module_spans = 0
+            self.module_spans, self._is_full = 0, False
             self._profiler = profile(use_kineto=True, with_modules=True).__enter__()
 
     def events(self) -> list[tuple[Json, str]]:
@@ -120,10 +121,11 @@ class _SharedProfiler:
 
     def stop_if_full(self) -> bool:
         """Returns whether the profile is full. The profiler then records nothing more."""
-        is_full = self._profiler and self.module_spans > _MAX_MODULE_SPANS
-        if is_full and hasattr(self._profiler, "toggle_collection_dynamic"):
-            self._profiler.toggle_collection_dynamic(False, self._profiler.kineto_activities)
-        return bool(is_full)
+        if self.module_spans > _MAX_MODULE_SPANS and not self._is_full:
+            self._is_full = True
+            if hasattr(self._profiler, "toggle_collection_dynamic"):
+                self._profiler.toggle_collection_dynamic(False, self._profiler.kineto_activities)
+        return self._is_full
 
 
 _shared = _SharedProfiler()

@@ -81,9 +81,8 @@ def _is_tracing() -> bool:
 
 
 @functools.lru_cache(maxsize=None)
-def _is_inference_method(code: CodeType) -> bool:
-    is_method = code.co_argcount and not code.co_flags & _SUSPENDS
-    return bool(is_method and _INFERENCE_METHOD.fullmatch(code.co_name))
+def _is_inference_method(name: str) -> bool:
+    return bool(_INFERENCE_METHOD.fullmatch(name))
 
 
 def _modules_used_by(function: Any, arguments: tuple[Any, ...]) -> list[Any]:
@@ -161,8 +160,9 @@ class _TorchHooks:
         """Returns the outermost running inference method of a model that holds the module."""
         found, frame = None, sys._getframe(3)
         while frame and depth:
-            if _is_inference_method(frame.f_code):
-                owner = frame.f_locals.get(frame.f_code.co_varnames[0])
+            code = frame.f_code
+            if _is_inference_method(code.co_name) and not code.co_flags & _SUSPENDS:
+                owner = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
                 if isinstance(owner, torch.nn.Module) and module in owner.modules():
                     found = frame, owner
             frame, depth = frame.f_back, depth - 1  # type: ignore[assignment]
