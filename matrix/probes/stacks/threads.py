@@ -164,7 +164,7 @@ def divide_elapsed_time(samples: StackSamples) -> dict[Stack, float]:
     helpers = [thread for thread in threads if all(thread is not other for other in main)]
     # The worker lives through the whole recording, so its samples count the elapsed time.
     elapsed = max((thread.samples for thread in threads), default=0)
-    outside = {(): max(0.0, elapsed - sum(thread.samples for thread in main))}
+    outside: dict[Stack, float] = {(): max(0.0, elapsed - sum(thread.samples for thread in main))}
     main_waits = [outside, *(counts for t in main for counts in (t.waiting, t.idle))]
     unassigned = sum(sum(counts.values()) for counts in main_waits)
     result: _Counts = defaultdict(float)
