@@ -31,6 +31,7 @@ from ..server.http_client import TIMED_OUT
 from ..server.load import LoadPlan, LoadResult
 from ..server.process import ServerProcess
 from ..server.readiness import Readiness, describe_outcome, request_label, server_failure
+from ..tracer import is_sampled_launch
 from .base import BlockRunner, LayerTimer, enter_sandbox
 
 if TYPE_CHECKING:
@@ -68,7 +69,9 @@ class ServerRunner(BlockRunner):
         assert self._sandbox.folder
         os.chdir(self._sandbox.folder)
         self._variables = command_variables(self._server)
-        self._observer = self.observe_processes([]) if self._job["setup"] else None
+        # In a sampled launch, each Python process must allow the sampler when it starts.
+        is_observed = self._job["setup"] or is_sampled_launch()
+        self._observer = self.observe_processes([]) if is_observed else None
         if self._server["reads_models_back"]:
             from ..server.model_facts import FACTS_STEP
 
