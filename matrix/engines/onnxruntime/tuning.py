@@ -1,5 +1,6 @@
 """Lists the onnxruntime options that `matrix tune` tries, and writes the code that sets them."""
 
+import re
 from itertools import starmap
 
 from packaging.version import Version
@@ -9,6 +10,7 @@ from matrix.engines.tuning import DEVICE, REUSE, THREADS, ModelValues, OptionVal
 
 # Release 1.29 is the first that reads the variable.
 THREAD_VARIABLE = ("ORT_INTRA_OP_NUM_THREADS", "1.29")
+_PACKAGE = re.compile(r"packages\.onnxruntime(-gpu|-openvino|-directml)?")
 _SPINNING = "session.intra_op.allow_spinning"
 _LEVEL, _MODE, _SEARCH = "graph_optimization_level", "execution_mode", "cudnn_conv_algo_search"
 _CUDA = "CUDAExecutionProvider"
@@ -101,7 +103,7 @@ class OnnxRuntimeTuning(RuntimeTuning):
 
     def thread_variables(self, facts: dict[str, str]) -> tuple[str, ...]:
         variable, first_release = THREAD_VARIABLE
-        releases = [v for key, v in facts.items() if key.startswith("packages.onnxruntime")]
+        releases = [value for key, value in facts.items() if _PACKAGE.fullmatch(key)]
         name, _, release = facts.get("runtime", "").partition(" ")
         release = release if name == self.title else next(iter(releases), "0")
         return (variable,) if Version(release) >= Version(first_release) else ()

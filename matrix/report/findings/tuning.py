@@ -121,8 +121,7 @@ def sections(tuning: Tuning, context: ReportContext) -> FirstScreen:
     gpu_lines = [] if context.summary.warnings else tuning.unused_gpu
     tried = [ReportLine(label, (result,)) for label, result in _tried_rows(tuning)]
     report_sections = [
-        *optional_section("Changes", _change_lines(tuning)),
-        *optional_section(SectionLabel.FIX, _apply_lines(tuning)),
+        *optional_section(SectionLabel.FIX, [*_change_lines(tuning), *_apply_lines(tuning)]),
         *optional_section("Effects", map(_effect_line, tuning.side_effects)),
         *optional_section("GPU", gpu_lines),
         *optional_section(SectionLabel.CAUTION, cautions),
