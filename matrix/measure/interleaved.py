@@ -85,6 +85,8 @@ class InterleavedGroup(EnvironmentGroup):
         clock, planner = self._options.clock, self.planner
         self.launch_number, self._deadline, self._reloading_seconds = number, deadline, 0
         seconds_left, began = self._seconds_left, clock()
+        for recorder in self._recorders:
+            recorder.work.reads_models_back = self._options.reads_models_back
         self._start_workers(seconds_left, groups)
         started, time_budget = clock(), planner.time_budget(number, seconds_left)
         expected = planner.round_seconds(self._recorders)
@@ -95,7 +97,6 @@ class InterleavedGroup(EnvironmentGroup):
         self._run_probes(ProbeStage.BEFORE_DESCRIPTION)
         for recorder in self._recorders:
             recorder.work.inspects_models = self._options.inspects_models and not recorder.control
-            recorder.work.reads_models_back = self._options.reads_models_back
         self.each(WorkerRecorder.request_description)
         self.each(WorkerRecorder.record_description)
         self._run_probes(ProbeStage.AFTER_DESCRIPTION)

@@ -52,6 +52,10 @@ def write_project(matrix, script, size=4, layers=60):
     matrix.write("app.py", script)
 
 
+def result_of(matrix, command, *arguments):
+    return json.loads(matrix(command, "--json", *arguments).stdout)
+
+
 def apply_patch(matrix, found):
     subprocess.run(found["apply_with"].split(), cwd=matrix.folder, check=True)
     return (matrix.folder / "app.py").read_text()
@@ -60,7 +64,9 @@ def apply_patch(matrix, found):
 def test_a_model_that_is_loaded_for_each_frame_is_loaded_once(matrix):
     write_project(matrix, RELOADING + LOOP)
     before = snapshot(matrix.folder)
-    found = matrix.json("tune", sys.executable, "--set", "tolerance=40%", "--", "python", "app.py")
+    found = result_of(
+        matrix, "tune", sys.executable, "--set", "tolerance=40%", "--", "python", "app.py"
+    )
     assert snapshot(matrix.folder) == before
     assert [change["kind"] for change in found["changes"]] == ["reload"]
     assert 1 < found["low"] < found["speedup"] < found["high"]
@@ -99,7 +105,7 @@ def test_a_wrong_objective_is_refused(matrix, arguments, message):
 def test_a_server_is_tuned_in_its_own_code(matrix):
     write_project(matrix, RELOADING + SERVER, layers=200)
     work = ["--request", "curl localhost:8000/", "--", "python", "app.py"]
-    found = matrix.json("tune", sys.executable, "--set", "tolerance=40%", *work)
+    found = result_of(matrix, "tune", sys.executable, "--set", "tolerance=40%", *work)
     assert [change["kind"] for change in found["changes"]] == ["reload"]
     assert "lru_cache" in apply_patch(matrix, found)
 
@@ -108,7 +114,9 @@ def test_a_server_is_tuned_in_its_own_code(matrix):
 def test_why_measures_the_thread_count_that_suits_a_limit(matrix, runtime_image):
     write_project(matrix, MANY_THREADS, size=128, layers=6)
     line = f"docker run --cpus 0.4 {runtime_image}"
-    found = matrix.json("why", "cpus=2", line, "--set", "tolerance=30%", "--", "python", "app.py")
+    found = result_of(
+        matrix, "why", "cpus=2", line, "--set", "tolerance=30%", "--", "python", "app.py"
+    )
     fixes = found["limit_fixes"]
     assert fixes["limit"]["cpus"] > 0.4
     assert "Use 1 thread in onnxruntime instead of 8" in matrix("report", found["folder"]).stdout
