@@ -36,7 +36,9 @@ def test_a_function_that_adds_five_percent_ranks_first(machine, trials):
 @pytest.mark.parametrize("machine", [*MACHINES.values(), {"burst": 10}])
 def test_identical_sides_name_no_function(machine, trials):
     simulator = StackSimulator(2, **machine)
-    assert sum(bool(simulator.functions(PROGRAM, PROGRAM)) for _ in range(trials)) <= trials / 100
+    false_findings = sum(bool(simulator.functions(PROGRAM, PROGRAM)) for _ in range(trials))
+    # A rate below 1% can still give one finding in the short series.
+    assert false_findings <= max(1, trials / 100)
 
 
 def test_a_function_has_its_times_its_interval_and_the_users_line():
