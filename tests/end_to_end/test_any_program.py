@@ -30,11 +30,10 @@ def test_a_script_that_is_sent_to_an_image_stays_executable(matrix, bare_base, o
 
 
 @pytest.mark.slow
-def test_a_shell_script_in_an_image_is_followed_into_its_python(matrix, base, one_launch):
+def test_a_shell_script_in_an_image_is_followed_into_its_python(matrix, runtime_image, one_launch):
     write_application(matrix.folder, LOOP)
-    matrix.write("Dockerfile", f"FROM {base}\nRUN python3 -m pip install onnxruntime\n")
     run, summary = one_launch(
-        "launcher: docker\ndockerfile: Dockerfile\nprogram: sh -c 'python3 app.py'"
+        f"launcher: docker\nimage: {runtime_image}\nprogram: sh -c 'python3 app.py'"
     )
     assert summary.environments[0].error is None
     (measurement,) = summary.measurements
