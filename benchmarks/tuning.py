@@ -21,7 +21,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import onnx
 import yaml
 
 from benchmarks.applications import Application
@@ -170,18 +169,26 @@ def olive_config(folder: Path) -> dict[str, Any]:
     ports = {
         "input_names": [port.name for port in inputs],
         "input_shapes": [port.shape for port in inputs],
-        "output_names": [port.name for port in onnx.load(folder / "model.onnx").graph.output],
     }
-    latency = {"name": "latency", "type": "latency", "sub_types": [{"name": "avg", "priority": 1}]}
+    latency = {
+        "name": "latency",
+        "type": "latency",
+        "data_config": "dummy",
+        "sub_types": [{"name": "avg", "priority": 1}],
+    }
     tuning = {
         "type": "OrtSessionParamsTuning",
+        "data_config": "dummy",
         "providers_list": "CPUExecutionProvider",
         "intra_thread_num_list": [0, 1, 2],
         "execution_mode_list": [0, 1],
         "opt_level_list": [2, 99],
     }
     return {
-        "input_model": {"type": "ONNXModel", "model_path": "model.onnx", "io_config": ports},
+        "input_model": {"type": "ONNXModel", "model_path": "model.onnx"},
+        "data_configs": [
+            {"name": "dummy", "type": "DummyDataContainer", "load_dataset_config": ports}
+        ],
         "evaluator": {"type": "OnnxEvaluator", "metrics": [latency]},
         "passes": {"tune": tuning},
         "search_strategy": {"execution_order": "joint", "sampler": "sequential"},

@@ -35,20 +35,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 http.server.HTTPServer(("127.0.0.1", 8000), Handler).serve_forever()
 """
-MANY_THREADS = """\
-import numpy as np
-import onnxruntime as ort
-
-options = ort.SessionOptions()
-options.intra_op_num_threads = 8
-session = ort.InferenceSession("det.onnx", options)
-while True:
-    session.run(None, {"x": np.ones((1, 8, 128, 128), "f")})
-"""
 
 
-def write_project(matrix, script, size=4, layers=60):
-    convolutions(matrix.folder / "det.onnx", layers, (1, 8, size, size))
+def write_project(matrix, script, layers=60):
+    convolutions(matrix.folder / "det.onnx", layers, (1, 8, 4, 4))
     matrix.write("app.py", script)
 
 
@@ -112,12 +102,11 @@ def test_a_server_is_tuned_in_its_own_code(matrix):
 
 @pytest.mark.slow
 def test_why_measures_the_thread_count_that_suits_a_limit(matrix, runtime_image):
-    write_project(matrix, MANY_THREADS, size=128, layers=6)
-    line = f"docker run --cpus 0.4 {runtime_image}"
-    found = result_of(
-        matrix, "why", "cpus=2", line, "--set", "tolerance=30%", "--", "python", "app.py"
-    )
-    fixes = found["limit_fixes"]
-    assert fixes["limit"]["cpus"] > 0.4
-    assert "Use 1 thread in onnxruntime instead of 8" in matrix("report", found["folder"]).stdout
-    assert "options.intra_op_num_threads = 1\n" in apply_patch(matrix, fixes["threads"])
+    matrix.write("compose.yaml", f"services:\n  app:\n    image: {runtime_image}\n    cpus: 0.25\n")
+    work = ["--model", "builtin:stem", "--set", "threads=8", "--set", "tolerance=30%"]
+    found = result_of(matrix, "why", "cpus=2", "compose.yaml", *work)
+    fixes, text = found["limit_fixes"], matrix("report", found["folder"]).stdout
+    assert [change["settings"] for change in fixes["threads"]["changes"]] == [{"threads": "1"}]
+    assert "Fix      Use 1 thread in onnxruntime instead of 8" in text
+    assert fixes["limit"]["cpus"] > 0.25
+    assert "in compose.yaml:4, the smallest limit" in text
