@@ -154,12 +154,16 @@ class Confirmation:
         if reason := self._reason_to_reject(experiment, patched.name, chosen):
             result.outcome, result.reason = "rejected", reason
             return
-        result.outcome = outcome_of(experiment.judgement(patched.name))
+        judgement = experiment.judgement(patched.name)
+        result.outcome = outcome_of(judgement)
         if result.outcome == "gain":
             self._add_gain(experiment, patched.name, search)
             self._add_patch(plan)
         else:
             result.reason = f"The search chose {labels}, but new launches did not confirm a gain."
+            if judgement and judgement.withheld:
+                # `tune` has no --resume, so only the first sentence applies.
+                result.reason += f" {judgement.withheld.partition('. ')[0].rstrip('.')}."
 
     def conclude(self, search: SearchOutcome, is_main: bool) -> None:
         """Fills in the result. With `is_main`, the reports describe the confirmation's launches."""

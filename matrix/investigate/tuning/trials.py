@@ -110,6 +110,8 @@ class MeasuredTrials:
         # A budget that the user has set does not count the loading of models.
         seconds = manifest.seconds - (manifest.starting_seconds if self._experimenter.budget else 0)
         self._spent_seconds += seconds
+        # The scheduler's own budget never counts the loading, so it gets only the other share.
+        self._timed_share = (manifest.seconds - manifest.starting_seconds) / (seconds or 1)
         self._launch_seconds.append(seconds / len(manifest.environments) / len(series.launches))
 
     @property
@@ -220,7 +222,7 @@ class MeasuredTrials:
         has_control = self.launch_seconds < _CHEAP_LAUNCH_SECONDS
         affordable = math.floor(self.seconds_left / self.launch_seconds / (2 + has_control))
         options = MeasureOptions(
-            max(self.seconds_left, 1),
+            max(self.seconds_left * self._timed_share, 1),
             layers=False,
             reads_models_back=True,
             control=has_control,
