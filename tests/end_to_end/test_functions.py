@@ -26,8 +26,8 @@ WORKS = {
         "program: python app.py",
     ),
     "child": (
-        OPEN + WAIT + UNPRIVILEGED + "while True: frame(); wait()\n",
-        "program: sh -c 'true && python app.py'",
+        WAIT + UNPRIVILEGED + "for _ in range(40): wait()\ntime.sleep(0.4)\n",
+        "program: sh run.sh",
     ),
     "server": (
         WAIT + UNPRIVILEGED + SERVER,
@@ -42,6 +42,7 @@ WORKS = {
 def test_a_slow_function_is_found_in_a_container(matrix, runtime_image, one_launch, work):
     script, setting = WORKS[work]
     write_application(matrix.folder, script)
+    matrix.write("run.sh", "python3 app.py\n")
     spec = f"launcher: docker\nimage: {runtime_image}\nuser: '1234'\n{setting}\n{PAIR}"
     _, summary = one_launch(spec, frames=25, launches=4)
     [comparison] = summary.comparisons
