@@ -229,6 +229,8 @@ class WorkerJob(WorkerSettings):
     custom_ops: list[str]
     # The container's mounted folders, for which the worker reports read-back values.
     mounts: list[str]
+    # The paths in `files` that have a read-back value. A digest could reveal a short credential.
+    public_files: list[str]
     browser: BrowserJob | None
     # This worker runs the execution provider's compile step, and is not timed.
     compiling: bool

@@ -60,6 +60,7 @@ def _container_values(job: WorkerJob, workdir: str) -> dict[str, str]:
         "workdir": short_digest([workdir]),
         "ulimits": short_digest([read_text("/proc/self/limits")]),
         **{f"mounts.{folder}": short_digest([mounted.get(folder)]) for folder in job["mounts"]},
+        **{f"files.{path}": short_digest([read_text(path)]) for path in job["public_files"]},
     }
 
 

@@ -17,6 +17,8 @@ from matrix.protocol import (
     WorkerJob,
     WorkerSettings,
 )
+from matrix.secrets import HIDDEN, redact
+from matrix.spec.flat_settings import display_value
 from matrix.spec.settings import SETTINGS
 from matrix.spec.traits import SettingTrait
 from matrix.spec.work_settings import BrowserConfig
@@ -159,6 +161,11 @@ def make_jobs(
                 for name in settings.custom_ops
             ],
             "mounts": list(settings.mounts),
+            "public_files": [
+                path
+                for path, text in settings.files.items()
+                if HIDDEN not in display_value(f"files.{path}", text) + redact(text)
+            ],
             "browser": _browser(target, paths),
             "compiling": False,
             "artifacts": paths.path_of(scripts[settings.artifacts]) if settings.artifacts else None,

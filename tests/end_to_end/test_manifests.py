@@ -55,5 +55,7 @@ def test_the_container_gets_its_files_and_limits_and_no_result_holds_the_secret(
     assert summary.measurements[0].mean_ms == 400
     [fingerprint] = run.fingerprints.values()
     assert float(fingerprint.facts["cgroup.cpus"]) == 0.9
+    read_back = [key for key in fingerprint.witnesses if key.startswith("files.")]
+    assert read_back == ["files./scripts/check.sh"]
     files = (path for path in run.folder.rglob("*") if path.is_file())
     assert [path.name for path in files if b"zq7x" in path.read_bytes()] == []
