@@ -119,16 +119,18 @@ def grid(
         yield name, with_variables(variant, variables)
 
 
-def docker_flags(service: Service) -> list[str]:
+def docker_flags(folder: Path, service: Service) -> list[str]:
+    """Returns the flags for the service's variables and limits, and for a patch's new volumes."""
     flags = [f"--env={name}={value}" for name, value in service["environment"].items()]
+    flags += [f"--volume={folder}{mount[1:]}" for mount in service["volumes"] if mount[:2] == "./"]
     limits = {"cpus": "--cpus", "cpuset": "--cpuset-cpus"}
     return flags + [f"{flag}={service[key]}" for key, flag in limits.items() if key in service]
 
 
 def run_in_container(folder: Path, service: Service, *command: str) -> str:
     """Runs a command in the service's container under plain Docker, and returns its output."""
-    mounts = [f"--volume={mount.replace('.:', f'{folder}:')}" for mount in service["volumes"]]
-    options = ("--rm", "--network=none", "--workdir=/app", *mounts, *docker_flags(service))
+    mounts = [f"--volume={mount.replace('.:', f'{folder}:')}" for mount in service["volumes"][:2]]
+    options = ("--rm", "--network=none", "--workdir=/app", *mounts, *docker_flags(folder, service))
     return docker("run", *options, service["image"], *command)
 
 
@@ -137,7 +139,9 @@ def plain_ms(case: TuningCase, application: Application, service: Service, frame
     if not application.request:
         output = run_in_container(application.folder, service, *service["command"], str(frames))
         return float(output.splitlines()[-1])
-    with plain_server(application, docker_flags(service), service["command"]) as server:
+    with plain_server(
+        application, docker_flags(application.folder, service), service["command"]
+    ) as server:
         server.load(0.3, case.concurrency)
         result = server.load(_TIMED_SECONDS, case.concurrency)
     return (

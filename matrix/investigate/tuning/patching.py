@@ -18,6 +18,7 @@ from matrix.engines.tuning import REUSE, THREADS
 from matrix.investigate.findings.tuning import ManualStep
 from matrix.investigate.fixes import fix_code_for
 from matrix.investigate.patches.changes import (
+    AddSiteCode,
     AddStartupCode,
     CannotPatch,
     CreateOnce,
@@ -50,7 +51,7 @@ class PatchPlan:
 
     patch: Patch | None
     rest: Remedy
-    # The patch edits the user's own calls, which the search has not run.
+    # The patch edits the user's own calls or adds a module, which the search has not run.
     edits_calls: bool = False
     # The patch changes the command that starts the server.
     edits_command: bool = False
@@ -174,6 +175,11 @@ class PatchPlanner:
             files = files[:1] if self._files.python_script else files
             changes += [AddStartupCode(file, startup_code(overrides)) for file in files]
             overrides = {}
+        elif overrides and may_edit_calls:
+            with contextlib.suppress(CannotPatch):
+                site_code = AddSiteCode(startup_code(overrides))
+                make_patch(self._files, [*changes, site_code])
+                changes, edits, overrides = [*changes, site_code], [*edits, site_code], {}
         patch = make_patch(self._files, changes)
         rest = replace(
             remedy,
