@@ -12,6 +12,7 @@ from matrix.engines.tuning import (
 class TorchTuning(RuntimeTuning):
     title = "PyTorch"
     pool = "torch"
+    runs_on_openmp = True
     thread_arguments = {"set_num_threads": 0}
 
     def owns(self, model: ModelValues) -> bool:

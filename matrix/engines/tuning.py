@@ -31,6 +31,8 @@ class RuntimeTuning:
     title: str
     # The name of the runtime's thread pool, if the whole process shares that pool.
     pool: str | None = None
+    # Whether that pool is OpenMP's pool under another name.
+    runs_on_openmp = False
     # The calls that take the thread count, with the parameter's name or position. The table also
     # has the libraries that pass such an argument on to the runtime.
     thread_arguments: dict[str, str | int] = {}

@@ -75,6 +75,13 @@ def test_competing_pools_are_shrunk_together(propose):
     }
 
 
+def test_a_pytorch_model_gets_only_pytorchs_thread_counts(propose):
+    model = {"num_threads": "16", "num_interop_threads": "16", "provider.simd": "AVX2"}
+    found = propose(model, {"cgroup.cpus": "1", "pools.torch": "16", "pools.openmp": "16"})
+    assert [label for label in found if found[label].kind == "threads"] == ["torch threads=1"]
+    assert found["torch threads=1"].remedies[0].variables == {"OMP_NUM_THREADS": "1"}
+
+
 def test_the_allocator_is_tried_only_with_many_page_faults(propose):
     glibc = {"libc": "glibc 2.36"}
     assert propose(facts=glibc, page_faults=5000)["malloc thresholds"].is_indicated

@@ -15,7 +15,7 @@ class OpenCVTuning(RuntimeTuning):
     thread_arguments = {"setNumThreads": 0}
 
     def owns(self, model: ModelValues) -> bool:
-        return "simd" in model or "opencv.simd" in model
+        return model.keys() >= {"simd", "threads"} or "opencv.simd" in model
 
     def read_back(self, model: ModelValues, name: str) -> str | None:
         return model.get("threads", model.get("threads.runtime")) if name == THREADS else None

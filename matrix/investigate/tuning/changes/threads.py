@@ -80,12 +80,10 @@ def _other_pools(observation: Observation) -> dict[str, int]:
     # A bare model imports NumPy only to hold its inputs.
     pools = observation.pools if observation.settings.application else {}
     in_use = {tuning_of(engine).pool for engine in observation.engines}
-    # PyTorch's pool is the OpenMP pool.
-    return {
-        pool: size
-        for pool, size in pools.items()
-        if pool not in in_use and not (pool == "openmp" and "torch" in pools)
-    }
+    tunings = filter(None, (engine.tuning for engine in PYTHON_ENGINES.values()))
+    if any(tuning.runs_on_openmp and tuning.pool in pools for tuning in tunings):
+        in_use.add("openmp")
+    return {pool: size for pool, size in pools.items() if pool not in in_use}
 
 
 def _pool_count(observation: Observation, pools: list[str], count: int) -> TuningCandidate:
