@@ -6,7 +6,7 @@ cases  Tunes each case, applies the patch with git, and times the result without
 tuned  Tunes a model that already has one thread for its one CPU. Each trial takes about 30 s.
 olive  Gives Olive's session tuning and matrix the same bare models. Each pair takes about 90 s.
 
-    python -m benchmarks.tuning --parts cases --cases piper-limit,llama_server-cpuset
+    python -m benchmarks.tuning --parts cases --cases piper-limit,llama_server-limit
 """
 
 import json

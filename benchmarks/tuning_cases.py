@@ -65,18 +65,16 @@ class TuningCase:
 
 ONE_CPU, ONE_CORE = {"cpus": 1}, {"cpuset": "0"}
 CASES = {
-    "rapidocr-limit": TuningCase("rapidocr", "onnxruntime", ONE_CPU),
+    "rapidocr-cpuset": TuningCase("rapidocr", "onnxruntime", ONE_CORE),
     "rapidocr-reload": TuningCase("rapidocr", "onnxruntime", reloads=True),
     "piper-limit": TuningCase("piper", "onnxruntime", ONE_CPU),
     "piper-8-threads": TuningCase("piper", "onnxruntime", {}, {"ORT_INTRA_OP_NUM_THREADS": "8"}),
-    "sentence-transformers-cpuset": TuningCase(
-        "sentence-transformers", "torch", ONE_CORE, {"OMP_NUM_THREADS": "2"}
-    ),
+    "sentence-transformers-limit": TuningCase("sentence-transformers", "torch", ONE_CPU),
     "transformers-1-thread": TuningCase("transformers", "torch", {}, {"OMP_NUM_THREADS": "1"}),
     "rapidocr_api-limit": TuningCase("rapidocr_api", "onnxruntime", ONE_CPU),
     "piper_http-limit": TuningCase("piper_http", "onnxruntime", ONE_CPU, concurrency=2),
     "bentoml-limit": TuningCase("bentoml", "onnxruntime", {"cpus": 0.5}),
-    "llama_server-cpuset": TuningCase("llama_server", "llama.cpp", ONE_CORE),
+    "llama_server-limit": TuningCase("llama_server", "llama.cpp", ONE_CPU),
 }
 
 
