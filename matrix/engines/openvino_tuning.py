@@ -66,5 +66,6 @@ class OpenVINOTuning(RuntimeTuning):
                 "openvino.Core.compile_model = _compile_tuned",
             ]
         if REUSE in options:
-            lines += once_per_thread_lines("openvino.Core", ("read_model", "compile_model"), True)
+            loaders = ("read_model", "compile_model")
+            lines += ["", *once_per_thread_lines("openvino.Core", loaders, True)]
         return lines

@@ -89,7 +89,7 @@ def once_per_thread_lines(owner: str, functions: tuple[str, ...], is_method: boo
         "",
         "    def reuse(*args, **kwargs):",
         f"        sources = {arguments} + tuple(kwargs.items())",
-        "        names = [hash(s) if isinstance(s, bytes) else repr(s) for s in sources]",
+        "        names = [repr(s) if isinstance(s, (dict, tuple)) else s for s in sources]",
         "        key = (threading.get_ident(), *names)",
         "        if key not in loaded:",
         "            loaded[key] = load(*args, **kwargs)",
