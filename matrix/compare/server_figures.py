@@ -28,6 +28,7 @@ def _load_figures(blocks: list[TimedBlock]) -> LoadFigures:
         errors=errors,
         statuses=dict(sum((Counter(requests.statuses) for requests in seen), Counter[str]())),
         seconds=seconds,
+        mean_ms=float(np.mean(times_ms)),
         median_ms=median_ms,
         p99_ms=p99_ms,
         requests_per_second=len(times_ms) / seconds,

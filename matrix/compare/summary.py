@@ -129,6 +129,7 @@ class LoadFigures(StoredModel):
     # The number of requests with each status, such as "200", or failure, such as "timeout".
     statuses: dict[str, int]
     seconds: float
+    mean_ms: float
     median_ms: float
     # None if there were too few requests.
     p99_ms: float | None

@@ -24,22 +24,36 @@ def _servers(measured: list[Measurement]) -> list[ServerFigures]:
 
 
 def headline_figures(summary: Summary, comparison: Comparison) -> str:
-    """Returns text such as `p50 81 → 236 ms, p99 110 → 402 ms`, or nothing for other work."""
+    """Returns text such as `mean 84 → 244 ms, p50 81 → 236 ms, p99 110 → 402 ms`.
+
+    The first pair of figures has the verdict's ratio. Other work than a server gives no text.
+    """
     servers = _servers(_sides(summary, comparison))
     if not servers or comparison.metric not in ("latency", "throughput"):
         return ""
-    old, new = servers
-    if comparison.metric == "throughput":
-        return format_change(old.requests_per_second, new.requests_per_second, "requests a second")
-    median = f"p50 {format_change(old.median_ms, new.median_ms, 'ms')}"
+    is_latency = comparison.metric == "latency"
+    old, new = (
+        server.sustained if comparison.sustained and server.sustained else server
+        for server in servers
+    )
+    before, after = (
+        load.mean_ms if is_latency else 1e3 / load.requests_per_second for load in (old, new)
+    )
+    if comparison.ratio:
+        before = before if comparison.sustained else comparison.baseline_value or before
+        after = before * comparison.ratio
+    if not is_latency:
+        return format_change(1e3 / before, 1e3 / after, "requests a second")
+    mean = format_change(before, after, "ms")
+    typical = f"mean {mean}, p50 {format_change(old.median_ms, new.median_ms, 'ms')}"
     if old.p99_ms is None or new.p99_ms is None:
-        return f"{median}, too few requests for a p99"
-    return f"{median}, p99 {format_change(old.p99_ms, new.p99_ms, 'ms')}"
+        return f"{typical}, too few requests for a p99"
+    return f"{typical}, p99 {format_change(old.p99_ms, new.p99_ms, 'ms')}"
 
 
 def _errors(figures: LoadFigures) -> str:
     """Returns the number of errors, with the statuses and failures that are no success."""
-    failed = [name for name in figures.statuses if not name.startswith(("2", "3"))]
+    failed = [name for name in figures.statuses if not name.startswith("2")]
     causes = f" ({words.abbreviated_list(failed)})" if failed else ""
     return f"{figures.errors:,} of {figures.requests:,}{causes}" if figures.errors else "none"
 

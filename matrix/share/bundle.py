@@ -30,10 +30,13 @@ from matrix.share.privacy import Scrubber
 from matrix.share.recorded_outputs import agreements_with_baseline, summarize_stored
 from matrix.share.source_kinds import SourceFileClassifier
 from matrix.share.spec_paths import map_paths, read_resolved_spec
+from matrix.spec.curl import CURL_LINE_KEYS
+from matrix.spec.curl.private_values import hide_file_credentials
 from matrix.spec.deployments.kubernetes import is_manifest
 from matrix.spec.document import as_yaml
 from matrix.spec.file_names import safe_file_name
 from matrix.spec.project import is_dockerfile
+from matrix.spec.setting_paths import map_setting_paths
 from matrix.spec.traits import FileKind
 from matrix.spec.values import resolve_path
 from matrix.workload.program_folder import project_files
@@ -136,6 +139,10 @@ class _BundleFiles:
             return path
 
         document = read_resolved_spec(run)
+        for flat_settings in document["environments"].values():
+            for key in flat_settings.keys() & CURL_LINE_KEYS:
+                map_setting_paths(key, flat_settings[key], record_path)
+        self._request_files = {path for _, path in named_paths}
         map_paths(document, record_path)
         self._dockerfiles = {
             resolve_path(flat_settings["dockerfile"], self._spec_folder).resolve()
@@ -263,7 +270,25 @@ class _BundleFiles:
         self._copy_file(name, source, may_change)
         self._warn_of_hidden_values(name)
 
+    def _copy_without_credentials(self, name: str, source: Path) -> bool:
+        """Copies a request's file if it holds credentials, and returns whether it was copied."""
+        if source.resolve() not in self._request_files:
+            return False
+        content = source.read_bytes()
+        if (clean := hide_file_credentials(content)) == content:
+            return False
+        text = self._scrubber.scrub_text(clean.decode(errors="surrogateescape"))
+        (self._copy.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self._copy.folder / name).write_bytes(text.encode(errors="surrogateescape"))
+        self.result.warnings.append(
+            f"{name} has <hidden> in place of its credentials. A server that checks them will "
+            "refuse the replayed request."
+        )
+        return True
+
     def _copy_file(self, name: str, source: Path, may_change: bool) -> None:
+        if self._copy_without_credentials(name, source):
+            return
         if may_change and (text := _read_small_text(source)) is not None:
             clean = self._scrubber.scrub_text(self._masked(source, text))
             shutil.copymode(source, self._copy.write(name, clean))

@@ -147,7 +147,12 @@ def _workload_problem(settings: Settings, setting_names: set[str]) -> tuple[str,
         try:
             existing_path(program.line.target, Path(program.folder))
         except ValueError as error:
-            if not program.line.target.startswith("/") or not settings.machine:
+            # The worker maps an image's path such as /app/main.py to main.py in the folder.
+            first, *parts = program.line.target.split("/")
+            has_local_copy = any(
+                Path(program.folder, *parts[start:]).is_file() for start in range(len(parts))
+            )
+            if first or not (settings.machine or has_local_copy):
                 return "program", str(error)
     is_plain = not (settings.is_concurrent or settings.stages or settings.pace or settings.energy)
     is_one_native_input = len(settings.inputs) == 1 and not (

@@ -11,6 +11,7 @@ from matrix.errors import EnvironmentFailure
 from matrix.launch.connection import LaunchTarget, WorkerPaths
 from matrix.protocol import RequestJob, ServerJob, WorkerJob, WorkerRequest
 from matrix.spec.curl import HttpRequest
+from matrix.spec.curl.private_values import body_without_credentials
 from matrix.spec.server_requests import read_requests
 from matrix.spec.settings import Settings
 from matrix.spec.work_settings import ServerConfig
@@ -139,10 +140,11 @@ class ServerWork(Work):
     def receive_description(self) -> WorkerFingerprint:
         assert self.settings.server
         requests, _ = read_requests(self.settings.server, self._target.environment.folder)
-        # Only the body is hashed, since the headers and the query may hold credentials.
+        # A hash could confirm a guessed credential, so the headers and the query are left out too.
+        bodies = (body_without_credentials(request.body or b"") for request in requests)
         hashes = {
-            f"inputs {number}": hashlib.sha256(request.body or b"").hexdigest()
-            for number, request in enumerate(requests, start=1)
+            f"inputs {number}": hashlib.sha256(body).hexdigest()
+            for number, body in enumerate(bodies, start=1)
         }
         labels = tuple(request.label for request in requests)
         fingerprint = super().receive_description()

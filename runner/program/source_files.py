@@ -77,6 +77,9 @@ def describe_source_files(
     program: ProgramJob, folder: str, module_files: list[str]
 ) -> tuple[dict[str, str], list[str]]:
     """Returns facts for the fingerprint, and notes for the report."""
+    # The script has the same name in every environment, also if one of them gives its full path.
+    if Path(folder) in Path(program["target"]).parents:
+        program = {**program, "target": os.path.relpath(program["target"], folder)}
     hashes = _hashes(_used_files(program, folder, module_files), folder)
     # An argument may be a file that the program writes, so only code files are compared.
     code = {

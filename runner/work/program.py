@@ -12,6 +12,7 @@ import threading
 from typing import Any, Callable
 
 from ..channel import RunnerError
+from ..command_line import with_local_target
 from ..program import changed_files, hooks, idleness, imports, script
 from ..program.frames import MIN_FRAMES, FrameRecorder, FrameTotals, frames_block, increases
 from ..program.models import ModelRecorder, ProgramModel
@@ -76,6 +77,7 @@ class ProgramRunner(WorkRunner):
         self._may_start = threading.Event()
         assert self._sandbox.folder
         os.chdir(self._sandbox.folder)
+        self._program = with_local_target(self._program)
         self._sandbox.seal()
         self._changed_files: list[str] = []
         # The first launch records the files that the program changes. Later launches copy these

@@ -13,6 +13,7 @@ import sys
 from typing import Any, Callable
 
 from ..channel import RunnerError
+from ..command_line import with_local_target
 from ..program import changed_files, idleness, source_files
 from ..program.child_process import ChildProgram
 from ..program.frames import MIN_FRAMES, frames_block
@@ -85,6 +86,7 @@ class ProgramTreeRunner(WorkRunner):
         super().__init__(request, booted)
         assert self._sandbox.folder
         os.chdir(self._sandbox.folder)
+        self._program = with_local_target(self._program)
         self._child: ChildProgram | None = None
         # Every event except those of single calls and frames.
         self._events: list[ProcessEvent] = []

@@ -1,5 +1,6 @@
 """A real server's responses, figures and parts reach the reports, and its credentials do not."""
 
+import hashlib
 import json
 import re
 import sys
@@ -11,6 +12,7 @@ from matrix.report.files import write_reports
 from tests.applications import convolutions
 
 TOKEN, PRIVATE = "Zq81xW0pLm42TtY7", "my-private-words"
+PASSWORD = "opensesame"
 SERVER = """
 import gzip, json, os, sys, threading, time, uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -82,6 +84,7 @@ def contents(bundle):
 
 def test_changed_responses_are_reported_and_private_data_stays_private(matrix, one_launch):
     write_server(matrix)
+    matrix.write("body.txt", json.dumps({"text": PRIVATE, "password": PASSWORD}))
     run, summary = one_launch(spec("{LABEL: 2}"), layers=False, launches=2)
     [comparison] = summary.comparisons
     assert summary.exit_code(check=True) == 1
@@ -111,6 +114,13 @@ def test_changed_responses_are_reported_and_private_data_stays_private(matrix, o
     plain = contents(matrix.folder / "plain.zip")
     assert PRIVATE not in plain and TOKEN not in plain
     assert "has another text" in " ".join(matrix("report", "plain.zip").stdout.split())
+
+    bundled = matrix("bundle", "run", "--with-sources", "--with-inputs", "--out", "full.zip")
+    full = contents(matrix.folder / "full.zip")
+    assert PASSWORD not in full and f'{{"text": "{PRIVATE}", "password": "<hidden>"}}' in full
+    assert "in place of its credentials" in " ".join(bundled.stdout.split())
+    sent = (matrix.folder / "body.txt").read_bytes()
+    assert hashlib.sha256(sent).hexdigest() not in full
 
 
 @pytest.mark.slow

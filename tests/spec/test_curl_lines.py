@@ -296,3 +296,20 @@ def test_the_paths_of_sent_files_can_be_changed():
     assert map_files(line, lambda path: f"files/{path}") == (
         "curl localhost/a -F 'f=@\"files/a b.png\";type=x/y' -F 't=<files/t.txt' -F n=1 -H @files/h.txt"
     )
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b'{"api_key": "q7Lw", "n": 2}', b'{"api_key": "<hidden>", "n": 2}'),
+        (b"name=caf\xe9&password=q7Lw", b"name=caf\xe9&password=<hidden>"),
+        (
+            b"\xef\xbb\xbfX-Gate: q7Lw81xW0pLm42\r\nCookie: id=q7Lw\r\nAccept: */*\r\n",
+            b"\xef\xbb\xbfX-Gate: <hidden>\r\nCookie: <hidden>\r\nAccept: */*\r\n",
+        ),
+        (b"Dear all,\nOrder: AB12345678901\n", None),
+        (b"\0&password=q7Lw", None),
+    ],
+)
+def test_the_credentials_in_an_uploaded_text_file_are_hidden(content, expected):
+    assert private_values.hide_file_credentials(content) == (expected or content)

@@ -13,7 +13,7 @@ from urllib3.fields import RequestField
 
 from matrix.errors import MatrixError, did_you_mean
 from matrix.spec.curl.flags import CurlOption
-from matrix.spec.curl.private_values import register_file_credentials
+from matrix.spec.curl.private_values import hide_file_credentials
 
 MAX_BODY_BYTES = 64 * 1024**2
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
@@ -55,7 +55,8 @@ class UploadReader:
         except OSError as error:
             raise MatrixError(f"{name} cannot be read: {error.strerror}.") from error
         self.paths.append(path)
-        register_file_credentials(data)
+        # The result is not needed. The call records the file's credentials.
+        hide_file_credentials(data)
         return data
 
     def locate(self, name: str) -> Path:

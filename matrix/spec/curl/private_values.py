@@ -36,6 +36,7 @@ _MULTIPART_FIELD = re.compile(r'; name="(?P<name>[^"]{1,80})"\r\n\r\n(?P<value>[
 _XML_ELEMENT = re.compile(r"<(?P<name>[\w.-]{1,80})>(?P<value>[^<]+)</")
 _FORM_FIELD = re.compile(r"\A(?P<name>[^=]*)=(?P<value>.+)", re.S)
 _HEADER = re.compile(r"\A(?P<name>[^:]*):\s*(?P<value>\S.*)", re.S)
+_HEADER_LINE = re.compile(r"(?m)^\ufeff?(?P<name>[\w-]{1,80}):[ \t]*(?P<value>\S[^\r\n]*)")
 _BODY_FIELDS = (_PAIR, _JSON_ENTRY, _MULTIPART_FIELD, _XML_ELEMENT)
 _LOGIN_OPTIONS = ("user", "oauth2-bearer", "cookie")
 _PLAIN_PATH = re.compile(r"/[\w./-]*")
@@ -109,10 +110,14 @@ def _hide_in_text(text: str, hide: HideValue) -> str:
     return text
 
 
-def _hide_header(name: str, value: str) -> str:
-    # A gateway may take its key from a header of any name, so a random value is hidden too.
+def _is_credential_header(name: str, value: str) -> bool:
+    # A gateway may take its key from a header of any name, so a random value counts too.
     is_random = secrets.looks_secret(name, value) and not _PUBLIC_HEADER.fullmatch(name)
-    return _label(name, value) if is_random or _is_credential(name, value) else value
+    return is_random or _is_credential(name, value)
+
+
+def _hide_header(name: str, value: str) -> str:
+    return _label(name, value) if _is_credential_header(name, value) else value
 
 
 def _without_credentials(option: CurlOption) -> CurlOption:
@@ -139,19 +144,34 @@ def stored_curl_line(line: str, folder: Path) -> str:
     return write_curl_line(list(map(_without_credentials, read_curl_line(line, folder))))
 
 
-def register_file_credentials(content: bytes) -> None:
-    """Records the credentials in a text file that a request sends, to keep them out of logs."""
+def _hide_in_content(content: bytes, hide: HideValue) -> bytes:
+    text = content.decode(errors="surrogateescape")
+    is_header_list = all(map(_HEADER_LINE.match, filter(str.strip, text.splitlines())))
+    is_credential = _is_credential_header if is_header_list else _is_credential
+    text = _hide_matches(
+        _HEADER_LINE,
+        text,
+        lambda name, value: hide(name, value) if is_credential(name, value) else value,
+    )
+    return _hide_in_text(text, hide).encode(errors="surrogateescape")
 
-    def register(_name: str, value: str) -> str:
+
+def body_without_credentials(body: bytes) -> bytes:
+    """Returns a request's body with `<hidden>` in place of each credential."""
+    return _hide_in_content(body, lambda _name, _value: secrets.HIDDEN)
+
+
+def hide_file_credentials(content: bytes) -> bytes:
+    """Returns a file that a request sends, with `<hidden>` in place of each credential.
+
+    The credentials are also recorded, to keep them out of logs. A binary file is not changed.
+    """
+
+    def hide(_name: str, value: str) -> str:
         _register(value)
-        return value
+        return secrets.HIDDEN
 
-    with contextlib.suppress(UnicodeDecodeError):
-        text = content.decode()
-        _hide_in_text(text, register)
-        for header in re.finditer(r"(?m)^([\w-]{1,80}): *(\S.*?)\r?$", text):
-            if _is_credential(header[1], header[2]):
-                _register(header[2])
+    return content if b"\0" in content else _hide_in_content(content, hide)
 
 
 def restore_hidden_values(option: CurlOption) -> CurlOption:
