@@ -1,7 +1,8 @@
 """Counts how often matrix and `hey` catch a 5% slowdown of a server, and how often each is wrong.
 
 The server is Piper's. The slow side keeps a core busy for 5% of the usual latency in each request.
-A trial of matrix is one `matrix run`, and counts only if it ends within --seconds. A trial of `hey`
+A trial of matrix runs from the start of its containers to the verdict, without the profiling that
+explains a gap afterwards. The trial is in time if it ends within --seconds. A trial of `hey`
 loads one running server and then the other, for half of that time each. It calls them different if
 a Mann-Whitney test rejects at 1% and the medians differ by over 3%, which is matrix's tolerance.
 
@@ -11,8 +12,6 @@ matrix's own code. These trials share their launches, and so are not independent
 
 import random
 import statistics
-import subprocess
-import sys
 import time
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -26,9 +25,13 @@ from benchmarks.harness import options, rate, scratch
 from benchmarks.plain_load import plain_server
 from matrix.compare.series import ResultSeries, thresholds_for
 from matrix.compare.verdict import INTERIM_ANALYSES, Thresholds, judge_launches
+from matrix.measure.options import MeasureOptions
+from matrix.measure.server_commands import with_server_commands
+from matrix.measure.session import build_and_measure, prepare
 from matrix.metrics import METRICS
-from matrix.results.run_folder import RunFolder
+from matrix.progress import Progress
 from matrix.results.samples import RecordedLaunch
+from matrix.spec.load import parse_spec
 from matrix.summarize.run_summary import summarize
 
 _WRAPPER = """\
@@ -73,13 +76,13 @@ def matrix_trial(
             "b": {"env": {"EXTRA_MS": f"{extra_ms}"}},
         },
     }
-    (application.folder / "spec.yaml").write_text(yaml.safe_dump(spec))
-    began, folder = time.perf_counter(), application.folder / "runs" / name
-    command = [sys.executable, "-m", "matrix", "run", "spec.yaml", "--out", str(folder)]
-    command += ["--budget", f"{seconds:g}s"]
-    subprocess.run(command, cwd=application.folder, capture_output=True, check=True)
+    began = time.perf_counter()
+    parsed = parse_spec(spec, application.folder / "spec.yaml", lambda: "docker")
+    prepared = prepare(with_server_commands(parsed, Progress()), Progress())
+    run = prepared.open_run(application.folder / "runs" / name)
+    effort = MeasureOptions(seconds, seed=random.getrandbits(32), layers=False)
+    build_and_measure(prepared, run, Progress(), effort)
     elapsed = time.perf_counter() - began
-    run = RunFolder.open(folder)
     [found] = summarize(run).comparisons
     old, new = (ResultSeries(run, run.manifest.workloads[0], side) for side in "ab")
     rounds: list[LaunchRound] = list(

@@ -33,7 +33,7 @@ def test_a_model_and_its_axes_run_and_leave_a_spec_that_does(matrix):
         (["run", "builtin:stem", "threads"], "is not KEY=VALUE"),
         (["run", "spec.yaml", "threads=1,2"], "Put the setting in the spec"),
         (["run", "compose.yaml"], "`matrix init compose.yaml`"),
-        (["why", "a", "b"], "one thing to run"),
+        (["why", "TZ=UTC", "TZ=CET"], "one thing to run"),
         (["init", "requirements.txt"], "does not say what to run"),
         (["init", "absent.py"], "does not exist"),
     ],

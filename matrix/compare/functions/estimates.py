@@ -54,7 +54,7 @@ class GapEstimator:
         # The gap in each stack.
         self.gaps = self._shares[1].mean(axis=1) * ratio.ratio - self._shares[0].mean(axis=1)
         # Each stack's share of the samples of both sides.
-        self.sizes: Any = sum(shares.mean(axis=1) for shares in self._shares) / 2
+        self.sizes = (self._shares[0].mean(axis=1) + self._shares[1].mean(axis=1)) / 2
         large = (rows for rows in groups if self.sizes[rows].sum() >= _MIN_INFORMATIVE_SHARE)
         # Samples that come in bursts, as under a CPU quota, make every share vary more.
         factors = [seen / expected for _, expected, seen in map(self._moments, large)]
