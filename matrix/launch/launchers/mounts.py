@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 import uuid
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import docker
@@ -76,6 +76,20 @@ class UserMounts:
                 self._add_volume(folder, source.removeprefix(VOLUME))
             else:
                 self._add_path(folder, source)
+        if self._is_writable:
+            self._refuse_files_in_originals()
+
+    def _refuse_files_in_originals(self) -> None:
+        """Raises if `fill` would write one of the `files` into a mount of the user's own data."""
+        for path in self._settings.files:
+            above = [f for f in self._settings.mounts if PurePosixPath(path).is_relative_to(f)]
+            folder = max(above, key=len, default=None)
+            if folder and folder not in (*self._private, *self.in_memory):
+                raise EnvironmentFailure(
+                    f"`files` would overwrite your own {path}, which is mounted from "
+                    f"{self._settings.mounts[folder]}. Run without --allow-writes, or remove "
+                    "the mount."
+                )
 
     @property
     def _is_writable(self) -> bool:
