@@ -370,6 +370,21 @@ class EnvironmentDifferences:
             and not self.reason_for_no_effect(cause)
         ]
 
+    @property
+    def only_difference(self) -> str | None:
+        """The name of the setting, if B is exactly A with one setting that was read back.
+
+        The value is None if anything else differs in the settings or in the fingerprints.
+        """
+        if len(self.candidates) != 1 or self.untested:
+            return None
+        [cause] = self.candidates.values()
+        is_one_setting = not (cause.hidden or cause.is_installation)
+        differing_keys = [difference.key for difference in self._differing]
+        is_read_back = differing_keys == [cause.readback_key]
+        has_effect = not self.reason_for_no_effect(cause)
+        return cause.name if is_one_setting and is_read_back and has_effect else None
+
     def reason_for_no_effect(self, candidate: CandidateCause) -> str | None:
         """Returns why the setting did not take effect, or None.
 

@@ -10,12 +10,13 @@ from typing import Protocol
 
 from matrix.compare.intervals import ConfidenceInterval
 from matrix.compare.program_verdict import LARGE_GAP
-from matrix.compare.verdict import INTERIM_ANALYSES, Judgement
+from matrix.compare.verdict import INTERIM_ANALYSES, Judgement, Verdict
 from matrix.investigate.cause_search import CandidateNames, CauseSearch, TargetGap
 from matrix.investigate.experimenter import OutOfBudget
 
 _MAX_SEARCHES = 3
 _MAX_SUSPECTS = 3
+_OPPOSITE_VERDICTS: dict[Verdict, Verdict] = {"slower": "faster", "faster": "slower"}
 
 
 class Experiments(Protocol):
@@ -70,6 +71,23 @@ class CauseConclusions:
         return frozenset().union(*(outcome.names for outcome in outcomes))
 
 
+def conclusions_for_only_difference(name: str, gap: Judgement) -> CauseConclusions:
+    """Names the only difference between A and B as the cause of their gap.
+
+    A with the setting is B, and B without the setting is A, so `gap` judges both experiments.
+    """
+    assert gap.interval
+    removed = Judgement(
+        _OPPOSITE_VERDICTS[gap.verdict],
+        ConfidenceInterval(-gap.interval.centre, gap.interval.half_width),
+        gap.launches,
+    )
+    return CauseConclusions(
+        causes=[CandidateOutcome(frozenset([name]), gap, removed)],
+        unexplained=ConfidenceInterval(0, 0),
+    )
+
+
 def _merge_overlapping(sets: Sequence[CandidateNames]) -> list[CandidateNames]:
     merged: list[CandidateNames] = []
     for names in sets:
@@ -113,8 +131,10 @@ class CauseFinder:
         self._gap = gap
         self._tolerance = tolerance
         self._experiments = experiments
-        self._opposite_verdict = {"slower": "faster", "faster": "slower"}[gap.verdict]
+        self._opposite_verdict = _OPPOSITE_VERDICTS[gap.verdict]
+        # The sets that an experiment has pointed to, and the suspects that none has tested.
         self._unconfirmed: list[CandidateNames] = []
+        self._untested_suspects = frozenset(self._suspects)
         self.conclusions = CauseConclusions(unexplained=gap.interval)
 
     def _shows_gap(self, judgement: Judgement | None) -> bool:
@@ -138,16 +158,16 @@ class CauseFinder:
         Several suspects are screened first, to choose the sets that are worth confirming. The full
         search, which follows if a gap remains, finds causes that act only together.
         """
-        self._unconfirmed = [frozenset(self._suspects)]
+        sets = [frozenset(self._suspects)]
         if len(self._suspects) > 1:
-            self._unconfirmed = self._search(self._candidates, self._gap).screen_suspects(
-                self._suspects
-            )
-        added = self._experiments.measure_added(self._unconfirmed) if self._unconfirmed else []
-        results = zip(self._unconfirmed, added, strict=True)
+            sets = self._search(self._candidates, self._gap).screen_suspects(self._suspects)
+            self._unconfirmed, self._untested_suspects = sets, frozenset()
+        added = self._experiments.measure_added(sets) if sets else []
+        results = zip(sets, added, strict=True)
         showing_gap = {
             names: judgement for names, judgement in results if self._shows_gap(judgement)
         }
+        self._unconfirmed, self._untested_suspects = list(showing_gap), frozenset()
         return self._classify_candidates(showing_gap) if showing_gap else self._gap
 
     def _record_non_cause(self, names: CandidateNames, added: Judgement | None) -> None:
@@ -275,6 +295,12 @@ class CauseFinder:
                 "the run was interrupted" if self.conclusions.interrupted else "the budget ran out"
             )
             reason, gap = ending, None
+            if self._untested_suspects:
+                self.conclusions.unresolved.append(
+                    CandidateOutcome(
+                        self._untested_suspects, reason=f"not tested yet, because {ending}"
+                    )
+                )
             for suggested in self._unconfirmed:
                 if not suggested & self.conclusions.decided:
                     explanation = (

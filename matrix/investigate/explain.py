@@ -16,6 +16,7 @@ from matrix.investigate.cause_finder import (
     CauseConclusions,
     CauseFinder,
     Experiments,
+    conclusions_for_only_difference,
 )
 from matrix.investigate.divergence import find_divergence
 from matrix.investigate.experimenter import Experimenter, ExperimentResult, choose_workload
@@ -211,6 +212,43 @@ def _add_limit_fixes(
             result.interrupted = True
 
 
+def _search(
+    experimenter: Experimenter,
+    differences: EnvironmentDifferences,
+    initial: ExperimentResult,
+    gap: Judgement,
+    result: Explanation,
+    options: ExplainOptions,
+    progress: Progress,
+) -> CauseConclusions:
+    """Tests the differences. Records an interruption and the first divergence in `result`."""
+    pair = differences.pair
+    timing = TimingExperiments(experimenter, pair, differences, progress)
+    experiments: Experiments = timing
+    if result.agreement:
+        experiments = OutputExperiments(experimenter, timing, progress)
+    elif differences.candidates:
+        progress.note(_plan_text(differences, initial, experimenter.budget))
+    finder = CauseFinder(
+        list(differences.candidates),
+        differences.without_build,
+        gap,
+        initial.run.manifest.tolerance,
+        experiments,
+        suspects=_first_suspects(differences, result, options),
+        is_brief=options.is_brief,
+    )
+    try:
+        result.interrupted = finder.run().interrupted
+        if result.agreement and not result.interrupted:
+            result.first_divergence, result.no_divergence = find_divergence(
+                experimenter, pair, progress
+            )
+    except KeyboardInterrupt:
+        result.interrupted = True
+    return finder.conclusions
+
+
 def _explain(
     experimenter: Experimenter, pair: EnvironmentPair, options: ExplainOptions, progress: Progress
 ) -> Explanation:
@@ -245,36 +283,17 @@ def _explain(
             _add_conclusions(result, CauseConclusions(ruled_out=[everything]), differences, gap)
     if not has_gap:
         return result
-    timing = TimingExperiments(experimenter, pair, differences, progress)
-    experiments: Experiments = timing
-    if result.agreement:
-        experiments = OutputExperiments(experimenter, timing, progress)
-    elif differences.candidates:
-        progress.note(_plan_text(differences, initial, experimenter.budget))
-    finder = CauseFinder(
-        list(differences.candidates),
-        differences.without_build,
-        gap,
-        manifest.tolerance,
-        experiments,
-        suspects=_first_suspects(differences, result, options),
-        is_brief=options.is_brief,
-    )
-    try:
-        result.interrupted = finder.run().interrupted
-        if result.agreement and not result.interrupted:
-            result.first_divergence, result.no_divergence = find_divergence(
-                experimenter, pair, progress
-            )
-    except KeyboardInterrupt:
-        result.interrupted = True
-    _add_conclusions(result, finder.conclusions, differences, gap)
+    if not result.agreement and gap.paired and (name := differences.only_difference):
+        conclusions = conclusions_for_only_difference(name, gap)
+    else:
+        conclusions = _search(experimenter, differences, initial, gap, result, options, progress)
+    _add_conclusions(result, conclusions, differences, gap)
     if options.is_brief:
         _add_limit_fixes(result, experimenter, pair, initial, progress)
     if result.unresolved and experimenter.budget:
         # The stored spec has the same budget, which would stop the next attempt at the same point.
         budget = _ADVISED_BUDGET_FACTOR * experimenter.budget
-        result.advice = Advice(resume=finder.conclusions.can_resume, budget=budget)
+        result.advice = Advice(resume=conclusions.can_resume, budget=budget)
     return result
 
 

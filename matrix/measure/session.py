@@ -121,7 +121,10 @@ def prepare(spec: Spec, progress: Progress) -> PreparedSpec:
     planned = resolve_spec(spec)
     _warn_of_hidden_values(spec, progress)
     _warn_of_missing_services(spec, progress)
-    progress.status("Reading the model and making its inputs")
+    is_application = any(each.settings.application for each in spec.environments)
+    progress.status(
+        "Preparing the files" if is_application else "Reading the model and making its inputs"
+    )
     files_builder = WorkFilesBuilder.files_for(spec)
     work = {
         (workload, environment.name): files_builder.make(

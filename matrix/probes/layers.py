@@ -135,8 +135,10 @@ class LayerProbe(Probe):
 
     def record(self, group: ProbedGroup) -> None:
         self._passes += 1
-        group.show_progress("timing layers")
+        group.show_progress("preparing the profiler")
         group.reload_each(self._start)
+        if self._profiling:
+            group.show_progress("timing layers")
         for _ in range(LAYER_ROUNDS):
             group.each(
                 lambda recorder: self._time(recorder, not group.skips_warm_up), shuffled=True

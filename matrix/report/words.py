@@ -17,6 +17,8 @@ from matrix.compare.summary import (
 from matrix.metrics import METRICS, MIN_GROWTH_BYTES
 
 _MAX_NAMES, _MAX_FIELDS = 3, 12
+# The largest ratio of an interval's upper bound to its lower bound that is worth showing.
+_MAX_INTERVAL_SPAN = 100
 # If the ratios with and without heap trimming differ by this factor, either alone would mislead.
 _LARGE_HEAP_FACTOR = 1.25
 _SIZE_UNITS = (("GB", 10**9), ("MB", 10**6), ("kB", 10**3), ("bytes", 1))
@@ -104,8 +106,15 @@ def _factor(ratio: float) -> str:
 
 
 def interval(low: float | None, high: float | None) -> str:
-    """Returns a ratio's confidence interval in brackets, or nothing if a bound is missing."""
-    return f"[{_factor(low)}, {_factor(high)}]" if low and high else ""
+    """Returns a ratio's confidence interval in brackets, or nothing if a bound is missing.
+
+    An interval that shows neither the direction nor the size of a gap is replaced with a remark.
+    """
+    if not (low and high):
+        return ""
+    if low < 1 < high and high / low > _MAX_INTERVAL_SPAN:
+        return "(too few launches for an interval)"
+    return f"[{_factor(low)}, {_factor(high)}]"
 
 
 def format_ratio(

@@ -22,6 +22,21 @@ from ..system import read_field, read_text, thread_ids
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 _LOG_LINES, _LOG_BYTES = 8, 4096
 _QUIET_INTERVAL_SECONDS = 0.001
+# The time of day and the client's port, which differ between the log lines of equal requests.
+_VARYING_TEXT = re.compile(r"\d\d:\d\d:\d\d([.,]\d+)?|(?<=127\.0\.0\.1:)\d{5}")
+
+
+def without_repeats(lines: list[str]) -> list[str]:
+    """Returns the log lines, with only the last copy of lines that repeat directly."""
+    kept: list[str] = []
+    for line in lines:
+        kept.append(line)
+        texts = [_VARYING_TEXT.sub("", text) for text in kept[-_LOG_LINES:]]
+        for count in range(1, len(texts) // 2 + 1):
+            if texts[-count:] == texts[-2 * count : -count]:
+                del kept[-2 * count : -count]
+                break
+    return kept
 
 
 def _stat(path: str) -> list[str]:
@@ -101,7 +116,7 @@ class ServerProcess:
         text = re.sub(r"\x1b\[[\d;]*m", "", self._tail.decode(errors="replace"))
         # The first line of a full buffer is cut, possibly in the middle of a credential.
         lines = text.splitlines()[len(self._tail) == _LOG_BYTES :]
-        return "\n".join([line for line in lines if line.strip()][-_LOG_LINES:])
+        return "\n".join(without_repeats([line for line in lines if line.strip()])[-_LOG_LINES:])
 
     def ports(self) -> dict[int, bool]:
         """Returns the ports on which the server listens, and whether each needs IPv6."""

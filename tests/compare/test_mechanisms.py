@@ -141,7 +141,18 @@ def test_a_faster_candidate_has_its_figures_the_other_way_round():
 def test_more_work_of_the_same_kind_has_no_mechanism(new):
     trials = [compared({"faults": 2000, "system_ms": 1}, new, seed) for seed in range(100)]
     assert sum(bool(found.mechanisms) for found in trials) <= 1
-    assert trials[0].mechanism_notes == ["No mechanism was found."]
+    assert trials[0].mechanism_notes == [
+        "The candidate does more CPU work per inference than the baseline."
+    ]
+
+
+def test_a_gap_without_more_cpu_time_is_not_called_cpu_work():
+    found = compared({"ms": 100, "cpu_ms": 1}, {"ms": 200, "cpu_ms": 2})
+    assert not any("CPU work" in note for note in found.mechanism_notes)
+
+
+def test_a_faster_candidate_does_less_cpu_work():
+    assert "less CPU work" in compared({"ms": 30}, {"ms": 10}).mechanism_notes[0]
 
 
 @pytest.mark.parametrize("doubt", [{"launches": 2}, {"verdict": "inconclusive"}])
@@ -154,7 +165,7 @@ def test_where_sampling_is_refused_the_counters_still_speak():
     found = compared(refused, FAULTS | refused)
     assert [own.kind for own in found.mechanisms] == ["page_faults"]
     [note] = found.mechanism_notes
-    assert note.endswith("cannot be sampled: it needs Linux.")
+    assert note == "Native code cannot be sampled: it needs Linux."
     assert found.by_width == []
 
 

@@ -190,3 +190,16 @@ def test_explain_confirms_a_suspect_both_ways_or_searches_on(cause):
     found = simulated.inquire(suspects=["c20"])
     assert names(found.causes) == {frozenset(cause)}
     assert [frozenset(), frozenset(cause)] in simulated.tried
+
+
+@pytest.mark.parametrize("suspects", [["c1"], ["c1", "c2"]])
+def test_suspects_that_no_experiment_has_pointed_to_are_not_tested_yet(suspects):
+    found = Simulated({("c9",): 1.5}, budget=0).inquire(suspects=suspects)
+    reasons = {outcome.names: outcome.reason for outcome in found.unresolved}
+    assert reasons[frozenset(suspects)] == "not tested yet, because the budget ran out"
+    assert not any("points here" in reason for reason in reasons.values())
+
+
+def test_a_suspect_that_the_screening_has_found_is_pointed_to():
+    found = Simulated({("c1",): 1.5}, budget=1).inquire(suspects=["c1", "c2"])
+    assert names(o for o in found.unresolved if "points here" in o.reason) == {frozenset(["c1"])}

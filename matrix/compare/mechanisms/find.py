@@ -8,12 +8,14 @@ from matrix.compare.mechanisms import (
     sampled_code,
     shares,
 )
-from matrix.compare.mechanisms.gap import MechanismGap
+from matrix.compare.mechanisms.gap import MechanismGap, counter_reader
 from matrix.compare.summary import Comparison, Mechanism
 from matrix.metrics import METRICS
 from matrix.results.samples import RecordedLaunch
 
 NO_MECHANISM_NOTE = "No mechanism was found."
+# The report speaks of more CPU work if the extra CPU time is at least this share of the gap.
+_MIN_CPU_WORK_SHARE = 0.5
 
 
 def _mechanism_gap(
@@ -52,6 +54,23 @@ def find_mechanisms(gap: MechanismGap) -> list[Mechanism]:
     return mechanisms
 
 
+def _note_without_mechanism(gap: MechanismGap) -> str:
+    """Returns what the counters still show about a gap that has no mechanism."""
+    cpu_ms = gap.change(
+        counter_reader(
+            lambda usage: usage.per_inference(
+                lambda counters: (counters.user_ns or 0) + (counters.system_ns or 0), 1e6
+            )
+        )
+    )
+    # With several threads, the CPU time can be larger than the elapsed time.
+    needed_ms = _MIN_CPU_WORK_SHARE * gap.size * max(gap.slow_ms, cpu_ms.slow)
+    if not cpu_ms.rose or cpu_ms.slow - cpu_ms.fast < needed_ms:
+        return NO_MECHANISM_NOTE
+    amount = "more" if gap.candidate_is_slow else "less"
+    return f"The candidate does {amount} CPU work {gap.per_unit_text} than the baseline."
+
+
 def add_mechanisms(
     comparison: Comparison, sides: tuple[list[RecordedLaunch], ...], same_model: bool
 ) -> None:
@@ -63,7 +82,7 @@ def add_mechanisms(
     # For a faster candidate, the advice would be to undo the gain.
     for mechanism in comparison.mechanisms if gap.candidate_is_slow else ():
         mechanism.advice = known_causes.advice_for(mechanism, comparison.differences)
-    comparison.mechanism_notes = [] if comparison.mechanisms else [NO_MECHANISM_NOTE]
+    comparison.mechanism_notes = [] if comparison.mechanisms else [_note_without_mechanism(gap)]
 
 
 def add_sampled_code(
@@ -86,7 +105,8 @@ def add_sampled_code(
     passes = [launch.sampling for side in sides for launch in side if launch.sampling]
     reason = next((sampling.not_sampled for sampling in passes if sampling.not_sampled), None)
     if reason or not comparison.mechanisms:
-        explanation = (
-            f"the code cannot be sampled: {reason}" if reason else "the code was not sampled"
+        comparison.mechanism_notes.append(
+            f"Native code cannot be sampled: {reason}."
+            if reason
+            else "Native code was not sampled."
         )
-        comparison.mechanism_notes.append(f"Only counters were read, since {explanation}.")

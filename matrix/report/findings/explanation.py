@@ -313,7 +313,8 @@ def _advice(
     if explanation.interrupted:
         resume = shlex.join(["--resume", "--out", explanation.folder])
         yield ReportLine(
-            "The search was interrupted. To continue, add this before the program's command:",
+            "The search was interrupted. To continue, repeat the command with these options "
+            "(before any --):",
             code=resume,
         )
     if explanation.agreement:
