@@ -27,8 +27,8 @@ from matrix.spec.git.repository import Repository, TreeEntry, short_id
 from matrix.spec.git.untracked import UntrackedFiles, untracked_files
 from matrix.spec.project import is_generated_folder
 
-# Every stored file has this date, so a file that a program has changed is recognised by its date.
-_STORED_SECONDS = 1_600_000_000
+# The dates of stored files are in this range of seconds, which is in the past.
+_STORED_SECONDS = range(1_000_000_000, 1_600_000_000)
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\n.*?oid sha256:([0-9a-f]{64})\n", re.S)
 _MAX_POINTER_BYTES = 1024
 _COMPILED_CODE = re.compile(r".*\.(so(\.[\d.]+)?|pyd|dll|dylib|exe)")
@@ -83,11 +83,14 @@ def _counterpart(path: Path, root: Path, export: Path) -> Path | None:
 def _stored_file(name: str, write: Callable[[IO[bytes]], object], is_executable: bool) -> Path:
     """Returns the cache's only copy of a file, and writes the copy if it is missing or changed."""
     path = commits_folder() / "files" / (name + "x" * is_executable)
-    if not (path.is_file() and path.stat().st_mtime == _STORED_SECONDS):
+    # A file that a program has changed is recognised by its date. Each version gets its own date,
+    # because BuildKit reuses a file of an earlier build that has the same path, size and date.
+    seconds = _STORED_SECONDS[int(_digest(name), 16) % len(_STORED_SECONDS)]
+    if not (path.is_file() and path.stat().st_mtime == seconds):
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
             write(partial)
         os.chmod(partial.name, 0o755 if is_executable else 0o644)
-        os.utime(partial.name, (_STORED_SECONDS, _STORED_SECONDS))
+        os.utime(partial.name, (seconds, seconds))
         os.replace(partial.name, path)
     return path
 
