@@ -242,7 +242,7 @@ class RunPartGap(StoredModel):
 
 
 class CallSite(StoredModel):
-    """The line of the user's own code from which a function is reached."""
+    """A line of code from which a function is reached."""
 
     name: str
     file: str
@@ -291,7 +291,9 @@ class FunctionGap(StoredModel):
     is_own_code: bool = False
     # The times include the functions that this function calls, except those that are listed too.
     includes_calls: bool = False
+    # The nearest line of the user's own code above the function, and the line that calls it.
     caller: CallSite | None = None
+    direct_caller: CallSite | None = None
 
 
 class SampledTimes(StoredModel):

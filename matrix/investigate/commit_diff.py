@@ -17,13 +17,18 @@ _HUNK_HEADER = re.compile(r"@@ -\d+(?:,\d+)? \+(\d+)(?:,(\d+))? @@")
 # The content of these files is never shown, because any line may be a credential.
 _PRIVATE_FILE = re.compile(
     r"(?i)(^|/)(\.env[^/]*|\.netrc|\.npmrc|\.pypirc|id_\w+|[^/]*(secret|credential)[^/]*)$"
-    r"|\.(env|pem|key|p12|pfx)$"
+    r"|\.(env|pem|key|p12|pfx|pgpass|htpasswd)$"
 )
 _PROSE_FILE = re.compile(r"(?i).*\.(md|rst|html|svg|ipynb)|(.*/)?(docs?|tests?)/.*")
 _STRING = re.compile(r"""(["'])((?:\\.|(?!\1)[^\\])*)\1""")
 # Matches the name before a value, as in `NAME = `, `"name": `, `NAME: str = ` or `get("NAME", `.
 _NAME_BEFORE = re.compile(r"""([\w.-]+)(?:["']\]?\s*[:=,]|\s*(?::[^=]*)?=|\s*:)\s*\(?[rbf]?$""")
 _UNQUOTED = re.compile(r"""((?:ENV|ARG) +([\w.-]+) +|([\w.-]+)\s*[:=]\s*)([^\s"'<=][^\s"']*)""")
+# A name and its value on two lines: `name:` and `value:` in a manifest, or `NAME = (` and a string.
+_NAME_LINE = re.compile(
+    r"""[\s-]*"?name"?: *["']?([\w.-]+)["']?,?\s*|\s*["']?([\w.-]+)[^=(]*[:=] *[(\\]\s*"""
+)
+_VALUE_LINE = re.compile(r"""(\s*"?value"?: *|\s*(?=[rbf]?["']))(\S.*)""")
 _KEY_MATERIAL = re.compile(r"[A-Za-z\d+/]{60,}=*")
 
 
@@ -64,13 +69,22 @@ class _DiffLine:
 
 
 def _diff_lines(diff: str) -> Iterator[_DiffLine]:
-    number = None
+    """Yields the lines of a diff, without the credentials whose name is on an earlier line."""
+    number, names = None, list[str]()
     for text in diff.split("\n"):
         if header := _HUNK_HEADER.match(text):
             number = int(header[1])
         elif text.startswith("diff "):
             number = None
         elif number is not None and text.startswith((" ", "+", "-")):
+            code = text[1 : 10 * MAX_LINE_LENGTH]
+            if name := _NAME_LINE.fullmatch(code):
+                # A changed name has two lines in the diff, and the value may belong to either.
+                names = [*names[-1:] * text.startswith("+"), name[1] or name[2]]
+            elif not (value := _VALUE_LINE.match(code)):
+                names = []
+            elif any(secrets.may_be_credential(n, value[2].strip("\"', \r")) for n in names):
+                text = text[0] + value[1] + secrets.HIDDEN
             yield _DiffLine(text, number)
             number += not text.startswith("-")
 
@@ -157,7 +171,8 @@ def relevant_diff(parent: str, commit: CommitFiles, functions: list[FunctionGap]
         return list(_diff_lines(repository.diff(parent, new, path))) if path in public else []
 
     places = [(function.name, function.file) for function in functions]
-    places += [(gap.caller.name, gap.caller.file) for gap in functions if gap.caller]
+    callers = [*(gap.direct_caller for gap in functions), *(gap.caller for gap in functions)]
+    places += [(caller.name, caller.file) for caller in callers if caller]
     for name, file in places:
         for path in paths_of(file):
             wanted = _definition_lines(repository.read_file(new, path), name)

@@ -24,12 +24,22 @@ def _caller(function: FunctionGap) -> str:
     return f"{function.caller.file}:{function.caller.line}" if function.caller else ""
 
 
+def _direct_caller(function: FunctionGap, shorten: bool = False) -> str:
+    if not (site := function.direct_caller):
+        return ""
+    name = shorten_start(site.name, _MAX_NAME_LENGTH) if shorten else site.name
+    file = shorten_start(site.file, _MAX_FILE_LENGTH) if shorten else site.file
+    return f"{name} at {file}:{site.line}"
+
+
 def _line(function: FunctionGap, share: str) -> ReportLine:
+    has_other_caller = function.direct_caller not in (None, function.caller)
     phrases = [
         share,
         f"at {shorten_start(function.file, _MAX_FILE_LENGTH)}:{function.line}",
         f"{signed(function.candidate - function.baseline)} ms {_interval(function)}",
         "with its callees" if function.includes_calls else "",
+        f"called by {_direct_caller(function, shorten=True)}" if has_other_caller else "",
         f"reached from {_caller(function)}" if function.caller else "",
     ]
     return ReportLine(
@@ -78,8 +88,9 @@ def function_table(comparison: Comparison) -> ReportTable:
             number(function.candidate),
             _interval(function),
             percent(function.share),
+            _direct_caller(function) or "-",
             _caller(function) or "-",
         ]
         for function in comparison.functions
     ]
-    return ReportTable("Python functions", [*headers, "reached from"], rows)
+    return ReportTable("Python functions", [*headers, "called by", "reached from"], rows)

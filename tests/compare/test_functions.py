@@ -49,6 +49,13 @@ def test_a_function_has_its_times_its_interval_and_the_users_line():
     assert function.candidate == pytest.approx(TOTAL / 20, rel=0.25)
 
 
+def test_the_direct_caller_is_the_one_that_makes_the_new_calls():
+    usual = {**PROGRAM, f"{DETECT} lib.py:load:5 lib.py:find:1": 30}
+    [function] = found({**usual, f"{DETECT} lib.py:resolve:9 lib.py:find:1": 20}, baseline=usual)
+    assert (function.name, function.caller.name) == ("find", "detect")
+    assert (function.direct_caller.name, function.direct_caller.line) == ("resolve", 9)
+
+
 def test_a_faster_candidate_names_the_function_that_it_no_longer_runs():
     [function] = found(PROGRAM, baseline=PLANTED)
     assert function.name == "check"

@@ -65,6 +65,17 @@ def test_a_credential_in_code_is_hidden(line):
     assert "gooseberry" not in safe_line(line)
 
 
+def test_a_credential_on_the_line_after_its_name_is_hidden(project):
+    def files(value, threads):
+        variables = f"- name: DB_PASSWORD\n  value: {value}\n- name: THREADS\n  value: {threads}\n"
+        code = f'API_KEY = (\n    "{value}"\n)\nMODE = (\n    "mode {threads}"\n)\n'
+        return {"pod.yaml": variables, "app.py": code, ".pgpass": f"db:1:x:ann:{value}"}
+
+    text = diff_of(project, files("gooseberry", 2), files("elderberry", 4)).text
+    assert "berry" not in text
+    assert "+  value: 4" in text and '+    "mode 4"' in text
+
+
 def test_settings_files_are_masked_and_ordinary_code_is_kept():
     for line in ("+  password: gooseberry", "+ENV API_TOKEN gooseberry", "+DB_PASSWORD=gooseberry"):
         assert "gooseberry" not in safe_line(line, is_python=False)

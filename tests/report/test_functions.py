@@ -40,7 +40,8 @@ def test_where_names_the_function_and_each_list_adds_up(reported):
     for report in (text, (run.folder / "report.md").read_text().replace("`", "")):
         layers, functions = report.partition("Next")[0].split("By Python function")
         assert re.search(r"(?s)check:? +0 → [45]\.\d\d ms.*at ocr/det.py:200", functions)
-        assert re.search(r"ms \[\d\.\d\d, \d\.\d\d\], reached from app.py:12", functions)
+        callers = r"called by Detector.__call__ at ocr/det.py:40,\s+reached from app.py:12"
+        assert re.search(rf"ms \[\d\.\d\d, \d\.\d\d\],\s+{callers}", functions)
         assert sum(map(int, re.findall(r"(\d+)% of the gap", layers))) == 100
         times = re.findall(r"([\d.]+) → ([\d.]+) ms", functions)[:2]
         assert [sum(map(float, side)) for side in zip(*times, strict=True)] == pytest.approx(

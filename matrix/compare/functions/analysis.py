@@ -9,13 +9,17 @@ from matrix.compare.intervals import ConfidenceInterval
 from matrix.compare.summary import CallSite, FunctionGap, SampledTimes
 from matrix.compare.verdict import Verdict
 from matrix.results.samples import ProgramPhase
-from matrix.results.stacks import StackProfile
+from matrix.results.stacks import StackFrame, StackProfile
 
 # The sampled time of both sides together, after which an undecided analysis stops.
 MAX_SAMPLED_SECONDS = 20
 _MAX_LAUNCHES = 16
 # Sampling stops once the named functions hold this share of the gap.
 _EXPLAINED_SHARE = 0.6
+
+
+def _call_site(frame: StackFrame | None) -> CallSite | None:
+    return CallSite(name=frame.name, file=frame.file, line=frame.line) if frame else None
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,7 @@ class StackAnalysis:
         whole_gap, scale = max(explained, self.slowdown.ratio - 1), self.fast_ms(baseline_ms)
         gaps = []
         for function in self.slow_functions:
-            estimate, caller = function.estimate, function.caller
+            estimate = function.estimate
             times, bounds = (estimate.fast, estimate.slow), (estimate.low, estimate.high)
             if self.baseline_is_slower:
                 times, bounds = times[::-1], (-estimate.high, -estimate.low)
@@ -114,9 +118,8 @@ class StackAnalysis:
                     high=bounds[1] * scale,
                     share=estimate.gap / whole_gap,
                     includes_calls=function.includes_calls,
-                    caller=CallSite(name=caller.name, file=caller.file, line=caller.line)
-                    if caller
-                    else None,
+                    caller=_call_site(function.caller),
+                    direct_caller=_call_site(function.direct_caller),
                 )
             )
         return gaps

@@ -29,6 +29,8 @@ class SlowFunction:
     includes_calls: bool
     # The line of the user's own code through which most of the gap is reached.
     caller: StackFrame | None
+    # The line that makes most of those calls, in any code. Recursive calls are passed over.
+    direct_caller: StackFrame | None
 
 
 class _FunctionSearch:
@@ -82,19 +84,20 @@ class _FunctionSearch:
 
     def _describe(self, key: FunctionKey, rows: list[int]) -> SlowFunction:
         own_files = {frame.file for frame in self._matched.frames.values() if frame.is_own_code}
-        lines, callers = {}, {}
+        lines, callers, direct_callers = {}, {}, {}
         for row in rows:
             stack = self._matched.stacks[row]
             position = max(i for i, line in enumerate(stack) if line[0] == key)
             lines[row] = stack[position]
-            own = [line for line in stack[:position] if line[0][0] in own_files and line[0] != key]
-            if own:
+            if above := [line for line in stack[:position] if line[0] != key]:
+                direct_callers[row] = above[-1]
+            if own := [line for line in above if line[0][0] in own_files]:
                 callers[row] = own[-1]
         frame = self._largest_line(lines)
         assert frame
         includes_calls = len(rows) > len(set(rows).intersection(self._own.get(key, [])))
-        caller = self._largest_line(callers)
-        return SlowFunction(frame, self._estimate(key, rows), includes_calls, caller)
+        caller, direct_caller = map(self._largest_line, (callers, direct_callers))
+        return SlowFunction(frame, self._estimate(key, rows), includes_calls, caller, direct_caller)
 
     def run(self) -> list[SlowFunction]:
         # If the verdict shows no gap, a larger share is the only evidence that there is one.
