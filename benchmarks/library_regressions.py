@@ -1,27 +1,38 @@
 """Runs `matrix why` on real slowdowns between published releases of Python libraries.
 
 Each slowdown comes from the library's tracker. A stopwatch confirms the slowdown first. The
-benchmark then compares the function that matrix ranks first with those that the fix changed.
+benchmark then compares the function that matrix ranks first, and its direct caller, with the
+functions that the fix changed.
 """
 
 import json
+import statistics
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import uv
 
 from benchmarks import harness
 
 _LOOP = """
-import sys, time
-began = time.perf_counter()
-for _ in range(int(sys.argv[1])):
+for _ in range(100_000):
     frame()
-print((time.perf_counter() - began) * 1e3 / int(sys.argv[1]))
 """
-STOPWATCH_FRAMES, FRAMES = "100", "100000"
+# The fast side's frames are so short that one interruption would dominate a fixed number of them.
+# The first frame is left out, as matrix counts it as start-up.
+_STOPWATCH = """
+import time
+frame()
+frames, began = 0, time.perf_counter()
+while (seconds := time.perf_counter() - began) < 2:
+    frame()
+    frames += 1
+print(seconds * 1e3 / frames)
+"""
+STOPWATCH_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -87,6 +98,40 @@ def frame():
     validator.validate([{"score": 0.5}] * 50)
 """,
     ),
+    "werkzeug": LibraryRegression(
+        "werkzeug==1.0.1",
+        "werkzeug==3.0.0",
+        "https://github.com/pallets/werkzeug/issues/2512",
+        "https://github.com/pallets/werkzeug/compare/3.0.0...3.0.1",
+        ("_parse_data",),
+        """\
+import io
+from werkzeug.formparser import FormDataParser
+
+head = b'--part\\r\\nContent-Disposition: form-data; name="f"; filename="f"\\r\\n\\r\\n'
+body = head + b"\\r" + b"1234567890" * 500_000 + b"\\r\\n--part--\\r\\n"
+parser = FormDataParser(lambda *_, **__: io.BytesIO(), silent=False)
+
+def frame():
+    parser.parse(io.BytesIO(body), "multipart/form-data", len(body), {"boundary": "part"})
+""",
+    ),
+    "networkx": LibraryRegression(
+        "networkx==3.1",
+        "networkx==3.3",
+        "https://github.com/networkx/networkx/pull/7586",
+        "https://github.com/networkx/networkx/pull/7586",
+        ("weakly_connected_components", "_plain_bfs"),
+        """\
+import networkx
+
+graph = networkx.empty_graph(1000, networkx.DiGraph)
+view = networkx.subgraph_view(graph, filter_node=lambda node: True)
+
+def frame():
+    return list(networkx.weakly_connected_components(view))
+""",
+    ),
 }
 
 
@@ -94,20 +139,23 @@ def stopwatch_ms(folder: Path, requirements: str) -> float:
     """Returns the time of a frame in a virtualenv that matrix has no part in."""
     run = [uv.find_uv_bin(), "run", "-q", "--no-project", "--isolated", "--no-build"]
     run += ["--python", sys.executable, "--with-requirements", requirements]
-    output = subprocess.check_output([*run, "python", "app.py", STOPWATCH_FRAMES], cwd=folder)
+    output = subprocess.check_output([*run, "python", "stopwatch.py"], cwd=folder)
     return float(output.split()[-1])
 
 
-def names_a_fixed_function(regression: LibraryRegression, budget: str) -> bool:
+def find_fixed_function(regression: LibraryRegression, budget: str) -> tuple[bool, bool]:
+    """Returns whether the fix changed the first function, and whether it changed its caller."""
     with harness.scratch() as folder:
         (folder / "app.py").write_text(regression.script + _LOOP)
+        (folder / "stopwatch.py").write_text(regression.script + _STOPWATCH)
         sides = {"fast.txt": regression.fast, "slow.txt": regression.slow}
         for name, requirement in sides.items():
             (folder / name).write_text(requirement)
-        fast, slow = (stopwatch_ms(folder, name) for name in sides)
+        rounds = [[stopwatch_ms(folder, name) for name in sides] for _ in range(STOPWATCH_ROUNDS)]
+        fast, slow = map(statistics.median, zip(*rounds, strict=True))
         why = [sys.executable, "-m", "matrix", "why", *sides, "--frame", "__main__:frame", "--json"]
         output = subprocess.check_output(
-            [*why, "--budget", budget, "--", "python", "app.py", FRAMES],
+            [*why, "--budget", budget, "--", "python", "app.py"],
             cwd=folder,
             stdin=subprocess.DEVNULL,
         )
@@ -120,17 +168,26 @@ def names_a_fixed_function(regression: LibraryRegression, budget: str) -> bool:
     print(f"  Fixed      {', '.join(regression.fixed_functions)}, {regression.fix}")
     for function in functions:
         print(f"  Named      {function['name']} in {function['file']}, {function['share']:.0%}")
-    names = (function["name"].rpartition(".")[2] for function in functions[:1])
-    return any(name in regression.fixed_functions for name in names)
+        if caller := function["direct_caller"]:
+            print(f"             called by {caller['name']} in {caller['file']}")
+
+    def is_fixed(place: dict[str, Any] | None) -> bool:
+        return bool(place and place["name"].rpartition(".")[2] in regression.fixed_functions)
+
+    first = functions[0] if functions else None
+    return is_fixed(first), is_fixed(first and first["direct_caller"])
 
 
 def main() -> None:
     options = harness.options(__doc__, libraries=",".join(REGRESSIONS), budget="300s")
     hits = [
-        names_a_fixed_function(REGRESSIONS[name], options.budget)
+        find_fixed_function(REGRESSIONS[name], options.budget)
         for name in options.libraries.split(",")
     ]
-    print(f"The first function is one that the fix changed: {sum(hits)} of {len(hits)}")
+    named = sum(is_named for is_named, _ in hits)
+    callers = sum(is_caller and not is_named for is_named, is_caller in hits)
+    print(f"The fix changed the first function: {named} of {len(hits)}")
+    print(f"The fix changed not that function, but its direct caller: {callers} of {len(hits)}")
 
 
 if __name__ == "__main__":
