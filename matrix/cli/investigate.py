@@ -34,11 +34,11 @@ OutputsOption = Annotated[
 
 
 @contextlib.contextmanager
-def investigation_progress(as_json: bool) -> Iterator[LiveProgress]:
+def investigation_progress(as_json: bool, can_resume: bool = True) -> Iterator[LiveProgress]:
     """Shows an investigation's progress.
 
     If the investigation is interrupted before it has a finding, prints a report on the measurements
-    so far and exits.
+    so far and exits. That report advises --resume, so it is left out without `can_resume`.
     """
     from matrix.investigate.experimenter import InvestigationInterrupted
     from matrix.report.files import report_run
@@ -49,7 +49,11 @@ def investigation_progress(as_json: bool) -> Iterator[LiveProgress]:
     except InvestigationInterrupted as stop:
         if not (run := stop.latest_run()):
             raise
-        text = f"{report_run(run)[1]}\nThe search was interrupted before it had a finding."
+        text = "The search was interrupted before it had a finding."
+        if can_resume:
+            text = f"{report_run(run)[1]}\n{text}"
+        else:
+            text += f" Run the command again. What was measured is in {stop.result.folder}."
         raise typer.Exit(print_finding(stop.result, text, as_json)) from stop
     interrupts.begin_reporting()
 

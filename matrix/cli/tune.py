@@ -71,7 +71,7 @@ def tune(
     )
     settings = work.settings(parse_settings(shared or []))
     spec = with_budget(tune_spec(target, settings, objective, default_launcher_with_note), budget)
-    with investigation_progress(as_json) as progress:
+    with investigation_progress(as_json, can_resume=False) as progress:
         tuning = tune_environment(spec, out, progress)
     _, text = report_run(RunFolder.open(Path(tuning.folder)), tuning, is_brief=True)
     return print_finding(tuning, text, as_json)

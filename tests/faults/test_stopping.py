@@ -127,6 +127,14 @@ def stopped_at(matrix, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
+def test_an_interrupted_tune_does_not_advise_a_flag_that_it_lacks(stopped_at):
+    tune = ("tune", sys.executable, "--model", "builtin:stem", "--out", "tuned")
+    said = " ".join(stopped_at("matrix.investigate.tuning.tune.HalvingSearch", *tune).out.split())
+    assert "Run the command again. What was measured is in tuned." in said
+    assert "--resume" not in said
+
+
 def test_explain_is_stopped_at_each_stage_and_goes_on(matrix, stopped_at):
     out = matrix.folder / "out"
     assert (
