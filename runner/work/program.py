@@ -256,7 +256,9 @@ class ProgramRunner(WorkRunner):
             self._program, self._sandbox.folder, source_files.imported_files()
         )
         reply["facts"].update({**versions, **fingerprint.process_facts(), **files})
-        if self._job["gpu"] and self.gpu is None:
+        # From a model's `cuda_support`, the report gives a warning that also names the reason.
+        has_warning = any(key.endswith(".cuda_support") for key in reply["facts"])
+        if self._job["gpu"] and self.gpu is None and not has_warning:
             notes.append("The program was given a GPU, but none of its models ran on CUDA.")
         if self._models.is_asynchronous:
             notes.append(
