@@ -460,13 +460,17 @@ class StackSamples(TypedDict):
     frames: list[SampledFrame]
     threads: list[ThreadStacks]
     seconds: float
+    # The part of `seconds` in which the work only waited for the sampler.
+    waited_seconds: float
     fault: str | None
 
 
-class FolderReply(TypedDict):
-    """The folder in which the user's code runs, or an empty string if there is none."""
+class SampledWorkReply(TypedDict):
+    """What the worker knows about a sampled request."""
 
+    # The folder in which the user's code runs, or an empty string if there is none.
     folder: str
+    waited_seconds: float
 
 
 class ScriptReply(TypedDict):
@@ -875,7 +879,7 @@ WorkerReply = Union[
     AddressSamples,
     CodeLocationsReply,
     StackSamples,
-    FolderReply,
+    SampledWorkReply,
     ScriptReply,
 ]
 

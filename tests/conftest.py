@@ -109,10 +109,12 @@ def one_launch(matrix):
     from matrix.spec.load import load_spec
     from matrix.summarize.run_summary import summarize
 
-    def one_launch(text, layers=True, frames=40, launches=1):
+    def one_launch(text, layers=True, frames=40, launches=1, **options):
         prepared = prepare(load_spec(matrix.write("spec.yaml", text), lambda: "venv"), Progress())
         run = prepared.open_run(matrix.folder / "run")
-        effort = MeasureOptions(control=False, max_launches=launches, layers=layers, frames=frames)
+        effort = MeasureOptions(
+            control=False, max_launches=launches, layers=layers, frames=frames, **options
+        )
         build_and_measure(prepared, run, Progress(), effort)
         return run, summarize(run)
 

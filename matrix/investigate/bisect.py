@@ -1,6 +1,7 @@
 """Implements `matrix bisect`, which finds the release, commit or image that brought a change."""
 
 import contextlib
+import functools
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -187,11 +188,13 @@ def _measure_ends(experimenter: Experimenter, history: History, outputs: bool) -
     """Compares the good and the bad version, and leaves most of the time to the search."""
     good, bad = map(history.environment_at, (history.good, history.bad))
     seconds = max(_FIRST_SECONDS, (experimenter.budget or 0) * _FIRST_SHARE)
-    ends = experimenter.measure_gap(good, bad, outputs, seconds if good.settings.program else None)
+    # Without a verdict there is no search, and so no use for the slow functions.
+    measure = functools.partial(experimenter.measure_gap, good, bad, probes_inconclusive=False)
+    ends = measure(outputs, seconds if good.settings.program else None)
     gap = ends.judgement(bad.name)
     if good.settings.program and gap and gap.verdict == "inconclusive" and not outputs:
         with contextlib.suppress(OutOfBudget):
-            return experimenter.measure_gap(good, bad)
+            return measure()
     return ends
 
 

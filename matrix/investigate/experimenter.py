@@ -312,13 +312,16 @@ class Experimenter:
         candidate: Environment,
         only_outputs: bool = False,
         seconds: float | None = None,
+        probes_inconclusive: bool = True,
     ) -> ExperimentResult:
         """Measures the gap itself, with layers. The investigation's reports describe this run."""
         prepared = self._prepare([baseline, candidate])
         default_budget = (
             _PROGRAM_SECONDS if baseline.settings.program else 2 * DEFAULT_SECONDS_PER_ENVIRONMENT
         )
-        options = MeasureOptions(seconds or self.budget or default_budget)
+        options = MeasureOptions(
+            seconds or self.budget or default_budget, probes_inconclusive=probes_inconclusive
+        )
         if only_outputs:
             options = dataclasses.replace(
                 options,

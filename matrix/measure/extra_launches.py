@@ -48,6 +48,7 @@ class ExtraLaunchGroup:
         self.show_progress = show_progress
         self._began = options.clock()
         self._works: dict[WorkerRecorder, Work] = {}
+        self._launches = 0
         self.pair = ComparedPair.judged(*(ResultSeries(run, workload, t.name) for t in targets))
         self.recorders = [WorkerRecorder(run, workload, target) for target in targets]
         # The last timed launch of each side. The new records are stored as parts of these.
@@ -57,6 +58,7 @@ class ExtraLaunchGroup:
 
     def fresh_work(self, recorder: WorkerRecorder) -> Work:
         raise_if_stop_requested()
+        self._launches += 1
         if recorder not in self._works:
             self._works[recorder] = self._open_work(recorder.target)
             self._works[recorder].status()
@@ -95,6 +97,10 @@ class ExtraLaunchGroup:
     def can_afford(self, phase: ProgramPhase | None, required_rounds: int) -> bool:
         now = self._options.clock()
         round_seconds = sum(self._seconds(recorder, phase) for recorder in self.recorders)
+        if self._launches:
+            # The timed launches do not show the time to start a worker and to run the probe.
+            measured = (now - self._began) * len(self.recorders) / self._launches
+            round_seconds = max(round_seconds, measured)
         end = now + max(1, required_rounds) * round_seconds
         optional = min(_OPTIONAL_SECONDS, self._options.budget or math.inf)
         allowed = _REQUIRED_SECONDS if required_rounds else optional

@@ -20,6 +20,8 @@ class MeasureOptions:
     seed: int = 0
     # Whether to time layers, and to sample native code when there is a gap.
     layers: bool = True
+    # Whether probes also get their extra launches after the verdict `inconclusive`.
+    probes_inconclusive: bool = True
     # Whether a server is started once more, untimed, to find its models and their options.
     inspects_models: bool = True
     # Whether the timed server itself runs with the hooks, which saves that second start.

@@ -203,6 +203,9 @@ class Scheduler:
         if not (baseline := measured.pop(self._run.manifest.baseline, None)):
             return
         for candidate in measured.values():
+            is_open = self._judge(workload, candidate, baseline).verdict == "inconclusive"
+            if is_open and not self._options.probes_inconclusive:
+                continue
             group = ExtraLaunchGroup(
                 self._run,
                 workload,

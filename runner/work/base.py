@@ -99,6 +99,11 @@ class WorkRunner(ABC):
         return (self._sandbox.folder if self._sandbox else None) or ""
 
     @property
+    def sampler_wait_seconds(self) -> float:
+        """The time for which the work has so far waited for the stack sampler to find it."""
+        return 0
+
+    @property
     def pause_limit(self) -> float | None:
         """The most seconds that the work may stay paused from now on, or None for no limit."""
         return None

@@ -193,6 +193,11 @@ class ProgramTreeRunner(WorkRunner):
                 return None
             self._watchdog.check(self._lead, frames.begun, frames.has_ended, self._events)
 
+    @property
+    def sampler_wait_seconds(self) -> float:
+        waits = (event for event in self._events if event.kind == "sampler_wait")
+        return sum(event.ns - int(event.values[0]) for event in waits) / 1e9
+
     def _values(self, kind: str) -> list[list[str]]:
         return [event.values for event in self._events if event.kind == kind]
 

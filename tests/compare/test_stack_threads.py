@@ -24,7 +24,7 @@ FRAMES = {
 WORKER = "_run_module_as_main worker"
 
 
-def divided(*threads):
+def divided(*threads, waited_seconds=0):
     """Takes the process ids and the stack counts of each thread, and returns counts by leaf."""
     frames = [
         {"name": name, "file": file, "line": 1, "origin": origin, "call": call}
@@ -37,8 +37,14 @@ def divided(*threads):
         }
         for pids, stacks in threads
     ]
-    result = divide_elapsed_time({"frames": frames, "threads": listed})
+    times = {"seconds": 1, "waited_seconds": waited_seconds}
+    result = divide_elapsed_time({"frames": frames, "threads": listed, **times})
     return {" ".join(frame.name for frame in stack): count for stack, count in result.items()}
+
+
+def test_the_wait_for_the_sampler_is_no_part_of_the_run():
+    worker, child = ([1], {WORKER: 100}), ([1, 2], {"worker": 20, "<module> work": 40})
+    assert divided(worker, child, waited_seconds=0.5) == {"<module> work": 40, "": 10}
 
 
 def test_idle_threads_and_the_frames_of_matrix_get_no_time():

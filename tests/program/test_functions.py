@@ -1,11 +1,13 @@
 """py-spy samples real programs, and the functions that hold a large gap are named."""
 
 import textwrap
+import time
 
 import pytest
 from matrix.runner.probes.stacks.sources import SourceIndex
 
 from matrix.machine.file_set import file_set_of
+from matrix.progress import Progress
 from tests.applications import OPEN
 
 PAIR = "environments: {a: {}, b: {env: {SLOW: 1}}}"
@@ -89,6 +91,17 @@ def test_a_script_without_frames_is_sampled_as_a_whole_run(compare):
     assert comparison.functions[0].candidate > 1000
 
 
+@pytest.mark.slow
+def test_the_start_of_a_short_run_is_sampled(compare):
+    script = (
+        "import os, time\ndef convert():\n"
+        "    time.sleep(0.1 + 0.9 * int(os.environ.get('SLOW', 0)))\nconvert()\n"
+    )
+    function = compare(script, frames=None)[1].functions[0]
+    assert function.name == "convert"
+    assert function.baseline > 60
+
+
 def test_an_unusable_sampler_gives_a_note_and_the_verdict_stands(compare, matrix, monkeypatch):
     foreign = matrix.write("py-spy", "\x7fELF for another processor")
     foreign.chmod(0o755)
@@ -105,6 +118,32 @@ def test_an_experiment_samples_nothing(compare):
     run, comparison = compare(PRELUDE + "while True: frame(); task()", layers=False)
     assert comparison.ratio > 2
     assert '"stacks"' not in (run.folder / "samples.jsonl").read_text()
+
+
+@pytest.mark.slow
+def test_sampling_stops_when_its_launches_prove_too_slow_for_the_budget(compare, monkeypatch):
+    # On this clock, each round of sampled launches takes another 100 s.
+    activities = []
+    monkeypatch.setattr(Progress, "status", lambda _, text: activities.append(text))
+
+    def clock():
+        return time.monotonic() + 100 * sum("sampling Python" in text for text in activities)
+
+    script = "import os, time\ntime.sleep(0.2 + 0.5 * int(os.environ.get('SLOW', 0)))\n"
+    _, comparison = compare(script, frames=None, limit=150, clock=clock)
+    assert sum("sampling Python" in text for text in activities) == 1
+    assert "larger --budget" in comparison.function_notes[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_sampled", [True, False])
+def test_whole_runs_without_a_verdict_are_sampled_on_request(compare, is_sampled):
+    # The same random times on both sides are too noisy for any verdict.
+    script = "import random, time\ntime.sleep(random.uniform(0.3, 0.8))\n"
+    run, comparison = compare(script, frames=None, probes_inconclusive=is_sampled)
+    assert comparison.verdict == "inconclusive"
+    assert ('"stacks"' in (run.folder / "samples.jsonl").read_text()) == is_sampled
+    assert (comparison.sampled and comparison.sampled.phase) == ("whole" if is_sampled else None)
 
 
 SOURCE = '''\

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from matrix.compare.functions.analysis import StackAnalysis
 from matrix.compare.intervals import ConfidenceInterval
+from matrix.compare.program_verdict import has_only_whole_runs
 from matrix.compare.series import ResultSeries
 from matrix.compare.summary import Comparison
+from matrix.compare.verdict import pair_launches
 from matrix.errors import EnvironmentFailure
 from matrix.metrics import METRICS
 from matrix.probes.base import ComparedPair, JudgedGroup, Probe
@@ -36,7 +38,8 @@ def _gap_to_explain(pair: ComparedPair) -> _GapToExplain | None:
     if not (is_possible and judgement.interval and METRICS[pair.metric].is_warm_time):
         return None
     gap = _GapToExplain(judgement.phase, judgement.interval)
-    if judgement.verdict == "inconclusive" and "steady" in judgement.phases:
+    has_frames = not has_only_whole_runs(pair_launches(*pair.launches))
+    if judgement.verdict == "inconclusive" and "steady" in judgement.phases and has_frames:
         gap = _GapToExplain("steady", judgement.phases["steady"])
     return gap if math.isfinite(gap.interval.half_width) else None
 
@@ -89,7 +92,8 @@ class StackProbe(Probe):
         except EnvironmentFailure as failure:
             # The verdict stands, so this failure is not the environment's.
             return StackProfile(not_sampled=f"a sampled launch failed: {failure}".rstrip("."))
-        profile = StackProfile.of(divide_elapsed_time(samples), phase, samples["seconds"])
+        seconds = max(0, samples["seconds"] - samples["waited_seconds"])
+        profile = StackProfile.of(divide_elapsed_time(samples), phase, seconds)
         if samples["fault"] or profile.samples - profile.outside < _MIN_SAMPLES:
             return StackProfile(not_sampled=samples["fault"] or _TOO_SHORT)
         return profile

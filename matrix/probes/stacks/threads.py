@@ -180,4 +180,7 @@ def divide_elapsed_time(samples: StackSamples) -> dict[Stack, float]:
     unassigned -= assign([thread.working for thread in helpers], unassigned)
     unassigned -= assign([thread.waiting for thread in helpers], unassigned)
     assign(main_waits, unassigned)
+    if waited := samples["waited_seconds"]:
+        # The wait has no stack of the work, and the timed launches did not have it.
+        result[()] = max(0, result[()] - elapsed * waited / samples["seconds"])
     return {stack: count for stack, count in result.items() if count}

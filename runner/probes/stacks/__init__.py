@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, cast
 
-from ...protocol import FolderReply, ProbeRequest, StackSamples, WorkerReplies
+from ...protocol import ProbeRequest, SampledWorkReply, StackSamples, WorkerReplies
 from ..base import AskWorkers, ProbeRunner
 
 if TYPE_CHECKING:
@@ -22,17 +22,22 @@ class StackProbeRunner(ProbeRunner):
         with PySpy(arguments["sampler"], pid) as sampler:
             result = ask_workers(sampler.until_exit()) if sampler.may_record else None
             frames, threads = sampler.read()
-        folder = cast(FolderReply, result["replies"][0])["folder"] if result else ""
-        sources = SourceIndex(folder, arguments["scripts"])
+        reply = cast(SampledWorkReply, result["replies"][0]) if result else None
+        sources = SourceIndex(reply["folder"] if reply else "", arguments["scripts"])
         samples: StackSamples = {
             "frames": [sources.describe(*frame) for frame in frames],
             "threads": threads,
             "seconds": sampler.seconds,
+            "waited_seconds": reply["waited_seconds"] if reply else 0,
             "fault": sampler.fault,
         }
         return {"replies": [samples], "frozen": result["frozen"] if result else True}
 
-    def sample(self, work: WorkRunner, request: Any, **_: object) -> FolderReply:
+    def sample(self, work: WorkRunner, request: Any, **_: object) -> SampledWorkReply:
         """Answers an ordinary request, which keeps the work running during the sampling."""
+        earlier = work.sampler_wait_seconds
         work.operations()[request["op"]](request)
-        return {"folder": work.own_code_folder}
+        return {
+            "folder": work.own_code_folder,
+            "waited_seconds": work.sampler_wait_seconds - earlier,
+        }

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
     from ..models import ModelRecorder
 
+# py-spy looks for new processes ten times a second, and then needs time to attach.
+_SAMPLER_WAIT_SECONDS = 0.4
+
 
 class ObservedProcess:
     """This Python process, as the start-up steps see it."""
@@ -62,10 +65,20 @@ def run_setup(process: ObservedProcess, path: str) -> None:
 
 
 def allow_sampler(process: ObservedProcess) -> None:
-    """A start-up step that lets the stack sampler read this process."""
+    """A start-up step that lets the stack sampler read this process, and find the first process."""
+    import os
+
     from ...tracer import allow_stack_sampler
 
     allow_stack_sampler()
+    try:
+        os.mkdir(os.path.join(process.log.folder, "first-process"))
+    except OSError:
+        # A wait in a later process would look like time that its parent has spent.
+        return
+    began = time.perf_counter_ns()
+    time.sleep(_SAMPLER_WAIT_SECONDS)
+    process.log.write("sampler_wait", began)
 
 
 def start(folder: str, steps: Sequence[tuple[str, str, Sequence[Any]]]) -> None:
