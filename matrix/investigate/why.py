@@ -9,6 +9,7 @@ from matrix.errors import MatrixError
 from matrix.investigate.explain import ExplainOptions, explain_spec
 from matrix.investigate.findings.explanation import Explanation
 from matrix.investigate.why_arguments import WhyArgument, parse_why_argument
+from matrix.measure.server_commands import with_server_commands
 from matrix.progress import Progress
 from matrix.results.run_setup import choose_run_folder, require_writable_results_folder
 from matrix.spec.deployments import DEPLOYMENTS
@@ -112,6 +113,8 @@ def explain_why(
     """
     fast, slow = (environment.name for environment in spec.environments)
     require_writable_results_folder(out)
+    # A missing command is refused before a run folder exists.
+    spec = with_server_commands(spec, progress)
     folder = out or choose_run_folder(RUN_NAME, resume)
     options = ExplainOptions(outputs or None, is_brief=True)
     return explain_spec(spec, (fast, slow), None, folder, progress, resume, options)

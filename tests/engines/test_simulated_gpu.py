@@ -133,7 +133,8 @@ def test_a_programs_own_provider_decides_how_its_layers_are_timed(matrix, one_la
     # Only the first card was watched at first, so the second has no reading until its next launch.
     clocks = [launch.blocks[-1].gpu and launch.blocks[-1].gpu.clock_mhz for launch in launches]
     assert clocks == [1800, None, None]
-    assert summary.warnings == []
+    [warning] = summary.warnings
+    assert warning.startswith("In cpu, rec.onnx ran on the CPU") and "never asks for" in warning
 
 
 def test_a_provider_that_fails_or_takes_no_node_is_a_warning(matrix, one_launch):
@@ -152,9 +153,8 @@ def test_a_provider_that_fails_or_takes_no_node_is_a_warning(matrix, one_launch)
         "idle": "CUDA ran none of the layers",
     }
     for warning, (name, reason) in zip(summary.warnings, reasons.items(), strict=True):
-        assert warning.startswith(
-            f"In {name}, rec.onnx asked for CUDA and ran on the CPU: {reason}"
-        )
+        assert warning.startswith(f"In {name}, rec.onnx asked for CUDA and ran on the CPU")
+        assert f": {reason}" in warning
     assert [item.provider for item in summary.measurements[:2]] == ["CPUExecutionProvider"] * 2
 
 

@@ -54,7 +54,7 @@ def test_a_shallow_clone_is_told_to_fetch(project, tmp_path_factory, monkeypatch
     [
         (("--images", "app:1", *PROGRAM), "two or more images"),
         (("--git", "a..b", "--images", "a,b", *PROGRAM), "Do not mix"),
-        (("--git", "a..b"), "name one thing to run"),
+        (("--git", "a..b", "--model", "a.onnx", *PROGRAM), "name one thing to run"),
         (("spec.yaml", "numpy"), "SPEC PACKAGE GOOD BAD"),
     ],
 )

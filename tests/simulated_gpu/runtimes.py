@@ -3,11 +3,16 @@
 import ctypes
 import json
 import os
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import onnxruntime as ort
+# A program's hooks wrap a runtime as soon as it is imported. They must wrap the simulated runtime,
+# so they wait until the end of this file.
+WATCHERS = [finder for finder in sys.meta_path if type(finder).__name__ == "_ImportWatcher"]
+sys.meta_path[:] = [finder for finder in sys.meta_path if finder not in WATCHERS]
+ort = __import__("onnxruntime")
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 NOT_ON_CUDA = os.environ.get("NOT_ON_CUDA", "LRN").split()
@@ -133,3 +138,7 @@ def simulate_opencv(cv2, engine):
 
 if os.environ.get("SIMULATED_OPENCV"):
     simulate_opencv(__import__("cv2"), os.environ["SIMULATED_OPENCV"])
+for watcher in reversed(WATCHERS):
+    sys.modules[type(watcher).__module__].after_import(
+        watcher._name, watcher._after, watcher._before
+    )
