@@ -49,7 +49,7 @@ from matrix.results.samples import ProgramPhase
 from matrix.spec.environment import Environment
 from matrix.spec.load import Spec
 from matrix.summarize.run_summary import measured_series
-from matrix.work import open_work
+from matrix.work import open_work, work_kind
 from matrix.work.base import Work
 from matrix.workload.work_files import WorkFiles, WorkFilesBuilder
 
@@ -196,6 +196,11 @@ class Experimenter:
             manifest = parse_json_file(RunManifest, path)
             self._steps[manifest.identity, manifest.screening] = path.parent
         self.budget = spec.run.budget
+        self._starts_use_budget = any(
+            work_kind(environment.settings).start_uses_budget for environment in spec.environments
+        )
+        # The time that the starts of one launch round took from the budget, in the last experiment.
+        self._round_start_seconds = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -233,8 +238,14 @@ class Experimenter:
         """What is left of the budget that the user has set, or infinity without one."""
         return (self.budget or math.inf) - self._spent_seconds
 
-    def _prepare(self, environments: list[Environment]) -> PreparedSpec:
-        if self._launch_round_seconds >= self.seconds_left:
+    def counted_seconds(self, manifest: RunManifest) -> float:
+        """Returns the part of a run's time that counts against a budget that the user has set."""
+        return manifest.seconds - (0 if self._starts_use_budget else manifest.starting_seconds)
+
+    def _prepare(self, environments: list[Environment], launches: int = 1) -> PreparedSpec:
+        """`launches` is the smallest number of launch rounds that gives a result."""
+        needed = max(self._launch_round_seconds, launches * self._round_start_seconds)
+        if needed >= self.seconds_left:
             raise OutOfBudget
         spec = dataclasses.replace(
             self._spec, environments=environments, baseline=environments[0].name
@@ -253,12 +264,11 @@ class Experimenter:
         run = begin(folder, prepared.spec, prepared.file_digests)
         run.manifest.screening, run.manifest.phase = options.screening, phase or self._phase
         budget_left = self.budget and self.budget - self._spent_seconds
-        # The budget does not count `starting_seconds`, the time to start workers and load models.
-        seconds_before = run.manifest.seconds - run.manifest.starting_seconds
+        seconds_before = self.counted_seconds(run.manifest)
         options = dataclasses.replace(
             options,
             budget=min(budget_left or math.inf, options.budget or self._step_seconds),
-            # `budget` is this experiment's target. A program's launches never exceed `limit`.
+            # `budget` is this experiment's target. A program or a server stays within `limit`.
             limit=budget_left,
             frames=options.frames or self._frames,
             lead=self._lead,
@@ -267,8 +277,12 @@ class Experimenter:
         build_and_measure(prepared, run, self._progress, options, self._supervisors)
         if run.manifest.interrupted:
             raise KeyboardInterrupt
-        self._spent_seconds += run.manifest.seconds - run.manifest.starting_seconds - seconds_before
-        return ExperimentResult(run, measured_series(run, self._workload), self._by_totals)
+        self._spent_seconds += self.counted_seconds(run.manifest) - seconds_before
+        series = measured_series(run, self._workload)
+        if self._starts_use_budget and series:
+            launches = max(1, *(len(side.launches) for side in series.values()))
+            self._round_start_seconds = run.manifest.starting_seconds / launches
+        return ExperimentResult(run, series, self._by_totals)
 
     def work_of(self, environment: Environment) -> WorkFiles:
         return WorkFilesBuilder.files_for(self._spec).make(environment)
@@ -385,7 +399,7 @@ class Experimenter:
         conflict = resolve_environments(environments[:1])[0].build.conflict
         if conflict or len(environments) < min_environments:
             return None
-        prepared = self._prepare(environments)
+        prepared = self._prepare(environments, min(options.max_launches, INTERIM_ANALYSES[0]))
         identity = run_identity_hash(prepared.spec, prepared.file_digests), options.screening
         folder = self._steps.setdefault(identity, self._new_step_folder())
         return self._measure(prepared, folder, options)

@@ -82,7 +82,9 @@ class ExtraLaunchGroup:
         """Returns the expected duration of one launch."""
         launch = self._timed[recorder]
         if not launch.start.free:
-            return loading_seconds(launch.start) + _STEADY_SECONDS
+            # A launch that started in parallel with others has no load time.
+            side = self.pair.launches[self.recorders.index(recorder)]
+            return max(loading_seconds(each.start) for each in side) + _STEADY_SECONDS
         part = 0 if phase == "startup" else min(1, self._frames(phase) / launch.frames)
         return (launch.elapsed_ms - launch.steady_ms * (1 - part)) / 1e3
 

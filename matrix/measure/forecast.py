@@ -29,9 +29,13 @@ def loading_seconds(start: WorkerStart) -> float:
 class DurationForecast:
     """Estimates the time up to the first interim analysis, and prints a note if that is long."""
 
-    def __init__(self, budget: float, counts_starts: bool, progress: Progress) -> None:
+    def __init__(
+        self, budget: float, counts_starts: bool, progress: Progress, is_strict: bool = False
+    ) -> None:
+        """With `is_strict`, the budget counts everything and can stop the first launches too."""
+        self._is_strict = is_strict
         self._budget = budget
-        self._counts_starts = counts_starts
+        self._counts_starts = counts_starts or is_strict
         self._progress = progress
         self._announced_seconds = 0.0
         self._has_warned = False
@@ -57,7 +61,12 @@ class DurationForecast:
             return
         text = f"The first {INTERIM_ANALYSES[0]} launches will take about {total:.0f} s"
         text += ", by a new estimate." if self._announced_seconds else "."
-        if overruns and counted - launches * launch.layers < self._budget:
+        if overruns and self._is_strict:
+            text += (
+                f" The budget of {self._budget:g} s may end before them, and fewer launches give "
+                "no verdict."
+            )
+        elif overruns and counted - launches * launch.layers < self._budget:
             text += (
                 f" This time cannot fit the budget of {self._budget:g} s, so layers are timed "
                 "more than once only if there is a gap to explain."

@@ -36,7 +36,8 @@ class MeasureOptions:
     max_launches: int = INTERIM_ANALYSES[-1]
     # The rounds in each launch. With None, the gap and the noise decide the number.
     rounds: int | None = None
-    # The seconds left of a budget that the user has set. A program's launches never exceed this.
+    # The seconds left of a budget that the user has set. The launches of a program or a server
+    # stay within this, with their starts.
     limit: float | None = None
     # The frames that a program runs in each launch. With None, a pilot launch decides the number.
     frames: int | None = None

@@ -65,6 +65,11 @@ class RoundPlanner:
         at_most = to_analysis - other if number <= INTERIM_ANALYSES[0] else math.inf
         return TimeBudget(to_analysis - other, to_same - other, at_most)
 
+    @property
+    def uncounted_seconds(self) -> float:
+        """The part of a launch round during which the budget's clock stands still."""
+        return 0 if self._metric.is_startup_metric else self.cost.starting
+
     def round_count(
         self,
         recorders: list[WorkerRecorder],

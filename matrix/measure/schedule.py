@@ -44,6 +44,8 @@ class Scheduler:
         # `_deadline` ends the measuring budget, on the budget's clock. `_limit` ends the optional
         # limit on all elapsed time.
         self._deadline = self._limit = 0.0
+        # Whether `_limit` also ends the launches of work that is timed in blocks.
+        self._is_strict = False
         self._waiting_count = 0
         self._has_measured = False
         self._upgrades: list[tuple[str, str]] = []
@@ -69,7 +71,14 @@ class Scheduler:
         self._limit = began + (self._options.limit or math.inf)
         # The short experiments of an investigation time no layers, and print no forecast.
         listener = self._progress if self._options.layers else Progress()
-        self._forecast = DurationForecast(budget, self._metric.is_startup_metric, listener)
+        self._is_strict = bool(self._options.limit) and any(
+            work_kind(target.settings).start_uses_budget
+            for targets in workloads.values()
+            for target in targets
+        )
+        self._forecast = DurationForecast(
+            budget, self._metric.is_startup_metric, listener, self._is_strict
+        )
         try:
             for workload, targets in workloads.items():
                 self._measure_workload(workload, targets)
@@ -276,7 +285,7 @@ class Scheduler:
         chosen: list[LaunchTarget],
         baseline: LaunchTarget | None,
     ) -> None:
-        began = self._budget_clock()
+        began, wall_began = self._budget_clock(), self._options.clock()
         while True:
             baseline = baseline if baseline in group.targets else None
             present = [target for target in chosen if target in group.targets]
@@ -299,4 +308,12 @@ class Scheduler:
                 if target not in undecided:
                     group.remove(target)
             number = min(self._launch_count(workload, target, baseline) for target in undecided) + 1
+            if self._is_strict:
+                left = wall_began + (self._limit - wall_began) * share - self._options.clock()
+                starting = group.planner.uncounted_seconds
+                if group.launches_begun and starting + group.planner.shortest_seconds > left:
+                    return
+                # The rounds get the time that the starts up to the next interim analysis leave.
+                starts = next(n for n in INTERIM_ANALYSES if n >= number) - number + 1
+                deadline = min(deadline, self._budget_clock() + max(0, left - starts * starting))
             group.run_launch_round(number, deadline, groups=1 / share)

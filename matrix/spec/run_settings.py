@@ -63,7 +63,7 @@ class RunSettings(StrictModel):
         Duration | None,
         SettingInfo(
             "The time limit for measuring. Builds and model loading do not count, but a "
-            "program's start-up does.",
+            "program's start-up does. A budget that you set also counts a server's start.",
             default="30 s for each environment and workload",
         ),
     ] = None

@@ -108,6 +108,8 @@ class Work:
     counts_inferences: ClassVar[bool] = True
     # True for work whose start takes seconds, and is timed only if the metric asks for that time.
     starts_in_parallel: ClassVar[bool] = False
+    # Whether starting the work counts against a budget that the user has set.
+    start_uses_budget: ClassVar[bool] = False
 
     @classmethod
     def matches(cls, settings: Settings) -> bool:

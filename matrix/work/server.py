@@ -41,6 +41,7 @@ class ServerWork(Work):
     name = "server"
     runs_in_worker = False
     starts_in_parallel = True
+    start_uses_budget = True
     # Whether a launch can reuse the container of the previous launch. None until that is known.
     _can_reuse_container: bool | None = None
     _is_in_used_container = False

@@ -126,7 +126,7 @@ def test_changed_responses_are_reported_and_private_data_stays_private(matrix, o
 @pytest.mark.slow
 def test_a_bundle_of_a_server_is_replayed_with_the_exported_credential(matrix):
     write_server(matrix)
-    matrix.run(spec("{DELAY: 0.02}"), "--out", "run", "--budget", "8s")
+    matrix.run(spec("{DELAY: 0.02}"), "--out", "run", "--budget", "40s")
     matrix("bundle", "run", "--with-sources", "--with-inputs", "--out", "full.zip")
     assert TOKEN not in contents(matrix.folder / "full.zip")
     (matrix.folder / "body.txt").unlink()

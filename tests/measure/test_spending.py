@@ -10,6 +10,8 @@ from matrix.report.junit import render_junit
 from matrix.report.view import Report
 from matrix.results.run_folder import RunFolder
 from matrix.summarize.run_summary import summarize
+from matrix.work.base import Work
+from matrix.work.server import ServerWork
 from tests.simulation import World
 
 
@@ -166,3 +168,33 @@ def test_the_schedule_keeps_the_error_rates(simulate):
     assert tally(10.5)["slower"] == 20
     assert tally(stalls=1 / 40)["same"] <= 1
     assert tally(not_slower=True, stalls=1 / 33)[True] <= 1
+
+
+@pytest.fixture
+def starts_use_budget(monkeypatch):
+    """Gives the simulated work the budget rule of a server."""
+    monkeypatch.setattr(Work, "start_uses_budget", ServerWork.start_uses_budget)
+
+
+@pytest.mark.parametrize(("start", "has_verdict"), [(2, True), (8, False)])
+def test_a_set_budget_counts_the_starts_of_a_server(
+    simulate, starts_use_budget, start, has_verdict
+):
+    world, notes = World(), []
+    subjects = pair(world, 10, 20, load_seconds=start)
+    _, summary = simulate(world, subjects, budget=60, limit=60, notes=notes)
+    assert world.now <= 60
+    assert summary.comparisons[0].verdict == ("slower" if has_verdict else "inconclusive")
+    assert not any("leaves out" in text or "still run" in text for _, text in notes)
+
+
+def test_a_noisy_server_stops_at_a_set_budget(simulate, starts_use_budget):
+    world = World(noise=0.1)
+    simulate(world, pair(world, load_seconds=2), budget=60, limit=60)
+    assert 40 < world.now <= 61
+
+
+def test_a_default_budget_waits_for_a_server_that_starts_slowly(simulate, starts_use_budget):
+    world = World()
+    _, summary = simulate(world, pair(world, 10, 20, load_seconds=60))
+    assert summary.comparisons[0].verdict == "slower"

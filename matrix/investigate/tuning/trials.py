@@ -107,8 +107,10 @@ class MeasuredTrials:
 
     def _record_cost(self, series: ResultSeries) -> None:
         manifest = series.run.manifest
-        # A budget that the user has set does not count the loading of models.
-        seconds = manifest.seconds - (manifest.starting_seconds if self._experimenter.budget else 0)
+        experimenter = self._experimenter
+        seconds = (
+            experimenter.counted_seconds(manifest) if experimenter.budget else manifest.seconds
+        )
         self._spent_seconds += seconds
         # The scheduler's own budget never counts the loading, so it gets only the other share.
         self._timed_share = (manifest.seconds - manifest.starting_seconds) / (seconds or 1)
