@@ -116,7 +116,9 @@ class SimulatedTarget(LaunchTarget):
 def simulated_subject(name, settings, make_link, machine=""):
     """Returns a target for `open_simulated_work`."""
     environment = Environment(name, {}, settings, Path())
-    return SimulatedTarget(environment, BuildResult(()), WorkFiles(((),), {}), make_link, machine)
+    return SimulatedTarget(
+        environment, BuildResult(("python",)), WorkFiles(((),), {}), make_link, machine
+    )
 
 
 def open_simulated_work(target):
