@@ -64,6 +64,7 @@ def why(
     as_json: AsJson = False,
 ) -> int:
     """Find out why your program or server is slower in one environment."""
+    from matrix.cli.why_advice import command_line_advice
     from matrix.investigate.why import explain_why, why_spec
     from matrix.report.files import report_run
     from matrix.results.run_folder import SPEC_FILE, RunFolder
@@ -77,7 +78,8 @@ def why(
     with investigation_progress(as_json) as progress:
         explanation = explain_why(with_budget(spec, budget), out, progress, resume, outputs)
     run = RunFolder.open(Path(explanation.folder))
-    summary, text = report_run(run, explanation, is_brief=True)
+    advice = list(command_line_advice(explanation, spec, (fast, slow), work, shared or []))
+    summary, text = report_run(run, explanation, is_brief=True, advice=advice)
     if as_json:
         print_json(
             explanation.model_dump(mode="json")

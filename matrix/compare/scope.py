@@ -33,9 +33,19 @@ def _program_scope(launches: list[RecordedLaunch], pilots: list[RecordedLaunch])
     assert run
     kind, name = run.frame_lead
     if kind == "run":
-        return "over whole runs, from the program's start to its end"
+        return (
+            "over whole runs, from the program's start to its end, because no model or repeated "
+            "function was found in every environment. For Python code, --frame names a function"
+        )
     text = _free_run_scope(launches, pilots)
-    text += f". A frame is one call of {name}, until the next call" if kind == "function" else ""
+    if kind == "function" and all(launch.has_ended and launch.frames == 1 for launch in launches):
+        text += (
+            f". {name} was called only once, so the steady rate is the time from that call to the "
+            "end, and there are no later frames in which to find slow functions. Give --frame a "
+            "function that is called repeatedly"
+        )
+    elif kind == "function":
+        text += f". A frame lasts from one call of {name} to the next"
     return text + (f". The frames ran in {run.processes} processes" if run.processes > 1 else "")
 
 

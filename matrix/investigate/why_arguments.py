@@ -22,6 +22,7 @@ from matrix.spec.deployments.kubernetes import (
 )
 from matrix.spec.deployments.run_command import has_docker_run
 from matrix.spec.flat_settings import display_value
+from matrix.spec.git.repository import repository_of
 from matrix.spec.launchers import DOCKER_LAUNCHER, HOST_LAUNCHER, VENV_LAUNCHER
 from matrix.spec.package_files import split_extras
 from matrix.spec.project import find_python_in, is_dockerfile, lists_packages
@@ -127,6 +128,13 @@ def _changes(text: str) -> WhyArgument:
     return WhyArgument(",".join(names), settings, is_change=True)
 
 
+def _names_a_commit(text: str) -> bool:
+    try:
+        return bool(repository_of(Path.cwd()).find_commit(text))
+    except MatrixError:
+        return False
+
+
 def parse_why_argument(text: str) -> WhyArgument:
     """Works out what kind of environment an argument names, and returns its settings."""
     if text.lower().startswith(COMMIT_PREFIX):
@@ -155,6 +163,11 @@ def parse_why_argument(text: str) -> WhyArgument:
             return argument
     except EnvironmentFailure as failure:
         raise MatrixError(str(failure)) from failure
+    if _names_a_commit(text):
+        raise MatrixError(
+            f"'{text}' is not a file or folder. To measure the commit of that name, write "
+            f"{COMMIT_PREFIX}{text}."
+        )
     hint = did_you_mean(path.name, os.listdir(path.parent) if os.path.isdir(path.parent) else ())
     docker = (
         "no image or container has that name"

@@ -1,5 +1,6 @@
 """Writes the summary and the reports that every run folder contains."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from matrix.compare.summary import Summary
@@ -8,6 +9,7 @@ from matrix.report.formats import masked_report
 from matrix.report.html_page import render_html
 from matrix.report.markdown import render_markdown
 from matrix.report.masking import ValueMasker, masker_for
+from matrix.report.sections import ReportLine
 from matrix.report.speedscope import SPEEDSCOPE_FILE, render_speedscope
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
@@ -33,12 +35,13 @@ def report_run(
     spec: str | None = None,
     everything: bool = False,
     is_brief: bool = False,
+    advice: Sequence[ReportLine] = (),
 ) -> tuple[Summary, str]:
     """Writes the reports of a run, and returns its summary and the text for the terminal.
 
-    The keyword arguments are those of `render_text`.
+    `advice` holds next steps for the terminal. The other keyword arguments are for `render_text`.
     """
     summary = summarize(run)
     page = write_reports(run, summary)
-    text = render_text(Report(summary, investigation), spec, everything, is_brief)
+    text = render_text(Report(summary, investigation, advice), spec, everything, is_brief)
     return summary, f"{text}\nReport: {page}"

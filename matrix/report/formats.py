@@ -41,7 +41,8 @@ def masked_report(
     report = Report(
         mask.mask_record(summary), mask.mask_record(investigation) if investigation else None
     )
-    return report, read_run_details(run, summary, mask) if run else RunDetails()
+    commits = investigation.confirmed_commits if investigation else []
+    return report, read_run_details(run, summary, mask, commits) if run else RunDetails()
 
 
 def make_renderer(

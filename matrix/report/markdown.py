@@ -104,9 +104,8 @@ def _comparison(comparison: Comparison, name_workload: bool) -> str:
         ),
     ]
     name = comparison.candidate + (f" on {comparison.workload}" if name_workload else "")
-    return details_block(
-        "Layers and differences of", blocks, f"{name}: {words.brief_verdict(comparison)}"
-    )
+    title = "Layers and differences of" if comparison.layers else "Details and differences of"
+    return details_block(title, blocks, f"{name}: {words.brief_verdict(comparison)}")
 
 
 def _figures(workload: WorkloadTables, report: Report) -> str:
@@ -136,7 +135,12 @@ def _closing(report: Report, details: RunDetails) -> Iterator[str]:
         steps = (
             "Save this as `spec.yaml`, beside any files it names, and run `matrix run spec.yaml`."
         )
-        yield details_block("Steps to reproduce", [steps, code_block(details.spec, "yaml")])
+        steps += " It compares the first bad commit with the last good one." * bool(
+            details.step_spec
+        )
+        yield details_block(
+            "Steps to reproduce", [steps, code_block(details.step_spec or details.spec, "yaml")]
+        )
     measured = [*method_sentences(summary, details), *report.notes, *report.inputs]
     yield details_block("How it was measured", [bullets(measured)])
 

@@ -79,7 +79,12 @@ def phase_sections(comparison: Comparison | None) -> list[ReportSection]:
         for gap in comparison.phases
     ]
     if comparison.frame and lines:
-        lines.append(ReportLine(f"A frame is one call of {comparison.frame}."))
+        lines.append(
+            ReportLine(
+                f"A frame lasts from one call of {comparison.frame} to the next, so it includes "
+                "the code between the calls."
+            )
+        )
     return [
         *optional_section("Timing", lines),
         *optional_section("When", [_pattern(comparison.pattern)] if comparison.pattern else []),

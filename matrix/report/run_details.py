@@ -3,7 +3,9 @@
 Pasted text is the output of another tool, such as a profiler, that the user gives to `matrix diff`.
 """
 
+import contextlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -47,6 +49,8 @@ class RunDetails:
     created: str = ""
     version: str = ""
     spec: str = ""
+    # The spec of the experiment that confirmed a bisection's commit. `spec` compares the two ends.
+    step_spec: str = ""
     # A damaged spec is left out, because a truncated spec would still run, as a different spec.
     is_spec_damaged: bool = False
     # By environment.
@@ -117,9 +121,23 @@ def _masked_spec_text(run: RunFolder, mask: ValueMasker) -> str:
         name: without_verification_keys(settings)
         for name, settings in document["environments"].items()
     }
+    # The stored spec always has an engine, but a program or a server brings its own runtime.
+    for record in run.manifest.environments:
+        if "engine" not in record.settings:
+            brief[record.name] = {k: v for k, v in brief[record.name].items() if k != "engine"}
     if (masked := mask.mask_spec(document | {"environments": brief})) != document:
         return yaml.safe_dump(masked, sort_keys=False, allow_unicode=True)
     return (run.folder / SPEC_FILE).read_text("utf-8", errors="replace")
+
+
+def _step_spec_text(run: RunFolder, commits: Sequence[str], mask: ValueMasker) -> str:
+    """Returns the spec of an experiment that compared exactly these commits, if one is stored."""
+    for path in sorted(run.folder.glob(f"*/*/{SPEC_FILE}"), reverse=True) if commits else ():
+        with contextlib.suppress(MatrixError):
+            step = RunFolder.read_unchecked(path.parent)
+            if [record.settings.get("git") for record in step.manifest.environments] == [*commits]:
+                return _masked_spec_text(step, mask)
+    return ""
 
 
 def _flame_graphs(
@@ -136,8 +154,9 @@ def _flame_graphs(
 
 
 def read_run_details(
-    run: RunFolder, summary: Summary, mask: ValueMasker | None = None
+    run: RunFolder, summary: Summary, mask: ValueMasker | None = None, commits: Sequence[str] = ()
 ) -> RunDetails:
+    """Reads the details. `commits` are the last good and the first bad commit of a bisection."""
     mask = mask or masker_for(run, summary)
     measured: dict[str, list[str]] = {}
     facts = {}
@@ -153,6 +172,7 @@ def read_run_details(
         created=run.manifest.created,
         version=run.manifest.version,
         spec=spec,
+        step_spec=_step_spec_text(run, commits, mask),
         is_spec_damaged=has_spec and not spec,
         flame_graphs=_flame_graphs(run, summary, mask),
         facts={mask.mask_name(name): mask.mask_settings(values) for name, values in facts.items()},

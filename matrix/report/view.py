@@ -4,11 +4,12 @@ Pasted text is the output of another tool, such as a profiler, that the user giv
 """
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from matrix.compare.summary import Summary
+from matrix.compare.summary import Comparison, Measurement, Summary
 from matrix.investigate.findings.base import InvestigationResult
 from matrix.report import axis_effects, failures, overview, verdicts, words
 from matrix.report.extra_tables import extra_tables
@@ -64,10 +65,27 @@ def _merge_repeated_notes(notes: list[str], workloads: list[str]) -> list[str]:
     ]
 
 
+def _timed_units(measured: list[Measurement], compared: list[Comparison]) -> str:
+    """Returns what one recorded time covers, in the plural."""
+    if any(measurement.server for measurement in measured):
+        return "requests"
+    phases = {gap.phase for comparison in compared for gap in comparison.phases}
+    if phases == {"whole"}:
+        return "runs"
+    return "frames" if phases else "inferences"
+
+
 class Report:
     """The content of the report on one run, and on the run's investigation if there is one."""
 
-    def __init__(self, summary: Summary, investigation: InvestigationResult | None = None) -> None:
+    def __init__(
+        self,
+        summary: Summary,
+        investigation: InvestigationResult | None = None,
+        advice: Sequence[ReportLine] = (),
+    ) -> None:
+        # Next steps that only the command that made the run can give.
+        self._advice = advice
         # Machine-readable formats use `summary`. Text for people uses `display_summary`.
         self.summary = summary
         self.names = ShortNames(summary)
@@ -92,7 +110,9 @@ class Report:
             finding, ReportContext(self.display_summary, self.names, spec)
         )
         screen = replace(
-            screen, warnings=[*failures.run_warnings(self.display_summary), *screen.warnings]
+            screen,
+            author_advice=[*self._advice, *screen.author_advice],
+            warnings=[*failures.run_warnings(self.display_summary), *screen.warnings],
         )
         source = Path(self.stored_at)
         if source.suffix.lower() != ".zip" or not source.is_file():
@@ -150,7 +170,7 @@ class Report:
             overview.table(summary, rows, "source" if self.is_pasted else first),
             overview.statistics_table([] if self.is_pasted else measured),
             [] if self.is_pasted else extra_tables(summary, name),
-            "requests" if any(measurement.server for measurement in measured) else "inferences",
+            _timed_units(measured, compared),
         )
 
     @cached_property

@@ -38,8 +38,18 @@ def require_writable_results_folder(out: Path | None) -> None:
     )
 
 
+def _create_runs_folder() -> None:
+    """Creates runs/ and hides it from git. A folder that already exists is left as it is."""
+    try:
+        RUNS_FOLDER.mkdir()
+    except FileExistsError:
+        return
+    (RUNS_FOLDER / ".gitignore").write_text("# Created by matrix.\n*\n", encoding="utf-8")
+
+
 def create_next_run_folder(name: str) -> Path:
     """Creates and returns the next free folder runs/NAME-N."""
+    _create_runs_folder()
     taken = [number for number, _ in _numbered_run_folders(name)]
     for number in itertools.count(max(taken, default=0) + 1):
         try:

@@ -163,7 +163,11 @@ def test_two_runs_share_an_empty_cache_and_never_time_at_once(matrix):
     said = "".join(process.communicate()[1] for process in both)
     assert [process.returncode for process in both] == [0, 0]
     assert said.count("Built ") == 1 and "Waiting: matrix " in said
-    assert sorted(path.name for path in (matrix.folder / "runs").iterdir()) == ["spec-1", "spec-2"]
+    assert sorted(path.name for path in (matrix.folder / "runs").iterdir()) == [
+        ".gitignore",
+        "spec-1",
+        "spec-2",
+    ]
 
 
 @pytest.mark.slow

@@ -59,6 +59,11 @@ class InvestigationResult(StoredModel):
         return ExitCode.INTERRUPTED if self.interrupted else ExitCode.DONE
 
     @property
+    def confirmed_commits(self) -> list[str]:
+        """The last good and the first bad commit, if the result names them."""
+        return []
+
+    @property
     def followed_speed(self) -> bool:
         """Whether the investigation was about a gap in speed.
 

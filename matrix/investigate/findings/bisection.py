@@ -88,5 +88,10 @@ class Bisection(InvestigationResult):
     reason: str | None = None
 
     @property
+    def confirmed_commits(self) -> list[str]:
+        ends = (self.last_good, self.first_bad) if self.kind == "commit" else ()
+        return list(filter(None, ends))
+
+    @property
     def followed_speed(self) -> bool:
         return self.change in ("slower", "faster")

@@ -116,7 +116,10 @@ def errors_naming_commit(commit: CommitFiles | None) -> Iterator[None]:
         if not commit or (folder := f"{commit.export.folder}{os.sep}") not in str(error):
             raise
         message = str(error).replace(folder, f"{short_id(commit.export.commit)}:")
-        advice = "A commit has only its own files, and those that git does not track now."
+        advice = (
+            "The program sees the files of that commit and your untracked files, but no file that "
+            "was committed later. To use a newer file, make an untracked copy of it."
+        )
         raise MatrixError(f"{message} {advice}") from error
 
 

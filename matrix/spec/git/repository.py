@@ -101,6 +101,10 @@ class Repository:
             + (hint or "Check the name, or run `git fetch --tags`.")
         )
 
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        """Returns whether `newer` has `older` in its history. Both are full commit ids."""
+        return self._output("merge-base", older, newer, may_fail=True).strip() == older
+
     def commits_between(self, good: str, bad: str) -> dict[str, list[str]]:
         """Returns the parents of each commit that `bad` has and `good` lacks, oldest first."""
         old, new = self.commit_of(good), self.commit_of(bad)
