@@ -175,6 +175,10 @@ class _Bisector:
             good, bad = self.narrow()
             if self.confirm(good, bad):
                 return
+            self._progress.note(
+                f"The change from {history.label(good)} to {history.label(bad)} was not confirmed."
+                + " Trying them again, so a result may change." * bool(attempts_left)
+            )
             if not (attempts_left and self.step_back(good, bad)):
                 break
         result.reason = result.reason or (

@@ -280,6 +280,12 @@ class EnvironmentDifferences:
             if fingerprint_keys.is_program_file_key(difference.key)
         ]
 
+    @property
+    def _keys_of_commit_files(self) -> list[str]:
+        """The keys of the differing files, if they differ because the setting `git` does."""
+        is_from_commit = "git" in self.candidates and PROGRAM_FILES not in self.candidates
+        return [difference.key for difference in self._differing_files] if is_from_commit else []
+
     def _from_program_files(self, from_settings: list[CandidateCause]) -> Iterator[CandidateCause]:
         """Yields a candidate if one side ran the user's files and the other a different copy."""
         sources = [facts.get("program_source") for facts in self.facts]
@@ -328,7 +334,9 @@ class EnvironmentDifferences:
         origin += f", which differs in {abbreviate_list(names)}" if names else ""
         commits = [short_id(side.commit) for side in (old, new) if side]
         if old and new:
-            return origin, f"Find the commit with `matrix bisect --git {'..'.join(commits)}`"
+            is_reversed = new.repository.is_ancestor(new.commit, old.commit)
+            ends = "..".join(reversed(commits) if is_reversed else commits)
+            return origin, f"Find the commit with `matrix bisect --git {ends}` and your program"
         return origin, f"Compare the two versions with `git diff {commits[0]}`"
 
     def needs_container_first(self, candidate: CandidateCause) -> bool:
@@ -381,7 +389,7 @@ class EnvironmentDifferences:
         [cause] = self.candidates.values()
         is_one_setting = not (cause.hidden or cause.is_installation)
         differing_keys = [difference.key for difference in self._differing]
-        is_read_back = differing_keys == [cause.readback_key]
+        is_read_back = differing_keys == (self._keys_of_commit_files or [cause.readback_key or ""])
         has_effect = not self.reason_for_no_effect(cause)
         return cause.name if is_one_setting and is_read_back and has_effect else None
 
@@ -405,6 +413,7 @@ class EnvironmentDifferences:
         listed = {cause.readback_key for cause in self.candidates.values()} | {
             untested.settings[0] for untested in self.untested
         }
+        listed.update(self._keys_of_commit_files)
         unlisted = []
         for difference in self._differing:
             is_machine_fact = fingerprint_keys.is_machine_key(difference.key)

@@ -148,6 +148,9 @@ def _add_conclusions(
         result.causes.append(cause := tested(outcome, in_order(outcome)))
         _advise(cause, differences, good=gap.verdict == "faster")
     result.unresolved = [tested(outcome, in_order(outcome)) for outcome in conclusions.unresolved]
+    for unclear in result.unresolved:
+        if unclear.settings == ["git"]:
+            unclear.origins = [differences.commit_advice(good=gap.verdict == "faster")[0]]
     cause_names = [name for outcome in conclusions.causes for name in outcome.names]
     # In the result, `suspects` are the differences that no experiment tested.
     result.suspects = differences.untested_differences(

@@ -82,6 +82,9 @@ def test_the_slow_commit_of_a_merged_branch_is_found_and_shown(project, matrix):
         found["diff"]["function"] == "prepare" and "+    time.sleep(0.06)" in found["diff"]["text"]
     )
     assert project.state() == before
+    ticket = (matrix.folder / found["folder"] / "report.md").read_text()
+    steps = ticket.partition("Steps to reproduce")[2]
+    assert f"git: {parent}" in steps and f"git: {slow}" in steps and "engine:" not in steps
     reports = [matrix("report", found["folder"], "--all").stdout, json.dumps(found)]
     reports += [
         (matrix.folder / found["folder"] / f"report.{end}").read_text() for end in ("md", "html")

@@ -88,8 +88,9 @@ class Simulated(History):
             gap=MeasuredRatio(),
         )
         ends = self.confirm(list(map(self.environment_at, (self.good, self.bad))), 0)
-        self.drift = drift
-        _Bisector(self, self, result, ends, Progress()).run()
+        self.drift, self.notes, progress = drift, [], Progress()
+        progress.note = self.notes.append
+        _Bisector(self, self, result, ends, progress).run()
         return result
 
 
@@ -112,7 +113,9 @@ def test_launches_that_stall_never_give_a_wrong_commit_and_seldom_none():
 
 
 def test_the_search_steps_back_when_the_machine_has_slowed_down():
-    result = Simulated({"50": 1.4}).bisect(drift=math.log(1.4))
+    history = Simulated({"50": 1.4})
+    result = history.bisect(drift=math.log(1.4))
+    assert any("was not confirmed. Trying them again" in note for note in history.notes)
     assert result.probes[0].result == "bad" and int(result.probes[0].version) < 50
     assert result.first_bad == "50"
 

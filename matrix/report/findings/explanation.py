@@ -163,7 +163,9 @@ def _tested_settings_line(tested: TestedSettings, differences: list[Difference])
     reason = f": {tested.reason}" if tested.reason else ""
     subject = "Together" if tested.settings[1:] else "Its effect"
     together = f". {subject}: {ratio_words(tested)}" if tested.low else ""
-    return ", ".join(map(name, settings[:_MAX_SETTINGS])) + more + reason + together
+    return (
+        ", ".join(tested.origins or map(name, settings[:_MAX_SETTINGS])) + more + reason + together
+    )
 
 
 def _suspect_rows(explanation: Explanation, differences: list[Difference]) -> list[list[str]]:
