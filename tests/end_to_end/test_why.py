@@ -54,7 +54,8 @@ def test_why_names_the_variable_in_the_image_and_no_secret(matrix, compose, runt
     )
     for part in (
         "reader (compose.yaml) takes",
-        "Where    outside inference",
+        "Where    By Python function",
+        "by model:\n         outside inference",
         "Cause    BOXES=12, set by the image. Without this setting,",
         "Fix      Remove ENV BOXES from Dockerfile:2",
         "Left out of compose.yaml: ports",

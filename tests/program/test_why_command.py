@@ -26,7 +26,7 @@ def test_piped_input_reaches_every_launch_and_harmless_differences_are_cleared(m
 
 
 def test_the_flags_reach_the_program_and_say_what_they_allow(matrix):
-    write_application(matrix.folder, "open('wrote', 'w')")
+    write_application(matrix.folder, "open('wrote', 'w'); raise SystemExit(1)")
     done = matrix("why", "AA=1", "AA=2", *HERE, "--allow-writes", "--", "python", "app.py", code=3)
     assert (matrix.folder / "wrote").exists() and "can change your real files" in done.stderr
 

@@ -106,6 +106,7 @@ CHANGES = {
     "server.allow_writes": ("true", SERVER),
     "server.allow_network": ("true", SERVER),
     "program.run": ("python -m other", PROGRAM),
+    "program.frame": ("app:step", PROGRAM),
     "program.folder": ("a", "program: python -m app"),
     "program.use_folder": ("true", PROGRAM),
     "program.stdin": ("m.json", PROGRAM),
