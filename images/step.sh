@@ -189,6 +189,8 @@ step_portable() {
   cp "$python" /portable/bin/python3
   cp -rL "$library" /portable/lib/ 2>/dev/null || true
   rm -rf /portable/lib/*/test /portable/lib/*/site-packages /portable/lib/*/config-*
+  # The copy is mounted read-only, so without this step every start would compile its imports.
+  "$python" -m compileall -qq -f -j0 --invalidation-mode unchecked-hash /portable/lib || true
   ldd "$python" "$library"/lib-dynload/*.so | grep -o '/[^ ]* (0x' | cut -d' ' -f1 | sort -u |
     xargs -I{} cp -L {} /portable/lib/
   cp /portable/lib/ld-*.so* /portable/loader

@@ -50,3 +50,13 @@ def test_a_slow_function_is_found_in_a_container(matrix, runtime_image, one_laun
     function = comparison.functions[0]
     assert (function.name, function.file, function.caller.file) == ("wait", "app.py", "app.py")
     assert function.share > 0.7
+
+
+@pytest.mark.slow
+def test_a_cpu_limit_on_one_side_is_not_blamed_on_a_function(matrix, runtime_image, one_launch):
+    write_application(matrix.folder, OPEN + "while True: frame()\n")
+    sides = "environments: {a: {}, b: {cpus: 0.2}}"
+    spec = f"launcher: docker\nimage: {runtime_image}\nprogram: python app.py\n{sides}"
+    [comparison] = one_launch(spec, frames=1500, launches=4)[1].comparisons
+    assert comparison.functions == []
+    assert "a CPU limit that only one side has" in comparison.function_notes[0]

@@ -23,6 +23,8 @@ _TRACER = {"MATRIX_TRACER": "supervisor"}
 _MIN_SAMPLES = 3
 _NO_SAMPLER = "py-spy is not installed, or matrix does not run on Linux"
 _NO_TIME = "too little time was left. Measure with a larger --budget"
+_THROTTLED = "a CPU limit that only one side has pauses all functions alike"
+_MOSTLY_THROTTLED = 0.5
 _TOO_SHORT = "too little Python code ran while it was sampled"
 
 
@@ -42,6 +44,16 @@ def _gap_to_explain(pair: ComparedPair) -> _GapToExplain | None:
     if judgement.verdict == "inconclusive" and "steady" in judgement.phases and has_frames:
         gap = _GapToExplain("steady", judgement.phases["steady"])
     return gap if math.isfinite(gap.interval.half_width) else None
+
+
+def _only_one_side_is_throttled(pair: ComparedPair) -> bool:
+    """Returns whether the slower side is mostly throttled, and the faster side has no CPU limit."""
+    old, new = (
+        counters.throttled_periods if (counters := side.measurement.counters) else None
+        for side in (pair.baseline, pair.candidate)
+    )
+    fast, slow = (new, old) if pair.judgement.verdict == "faster" else (old, new)
+    return fast is None and (slow or 0) > _MOSTLY_THROTTLED
 
 
 def _baseline_ms(
@@ -106,6 +118,9 @@ class StackProbe(Probe):
             return
         if not all(recorder.target.work_files.stack_sampler for recorder in recorders):
             self.store(recorders[-1], StackProfile(not_sampled=_NO_SAMPLER))
+            return
+        if _only_one_side_is_throttled(pair):
+            self.store(recorders[-1], StackProfile(not_sampled=_THROTTLED))
             return
         while (analysis := self.analysis(pair)) and analysis.needs_more_samples:
             if not group.can_afford(gap.phase, analysis.missing_launches):
