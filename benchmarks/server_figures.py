@@ -28,6 +28,7 @@ from matrix.summarize.run_summary import summarize
 
 # The CPU limit and the number of clients of each load.
 LOADS: dict[str, tuple[str | None, int]] = {"free": (None, 1), "limited": ("1", 4)}
+_ROUNDS = 4
 
 
 def _prepared(application: Application, cpus: str | None, clients: int) -> PreparedSpec:
@@ -42,7 +43,7 @@ def _prepared(application: Application, cpus: str | None, clients: int) -> Prepa
 
 def _one_launch(prepared: PreparedSpec, folder: Path, pool: SupervisorPool) -> tuple[float, float]:
     run = prepared.open_run(folder / "run")
-    effort = MeasureOptions(layers=False, control=False, max_launches=1)
+    effort = MeasureOptions(layers=False, control=False, max_launches=1, rounds=_ROUNDS)
     build_and_measure(prepared, run, Progress(), effort, pool)
     figures = summarize(run).measurements[0].server
     shutil.rmtree(run.folder)
@@ -83,10 +84,10 @@ def main() -> None:
         __doc__, servers=",".join(SERVERS), loads=",".join(LOADS), launches=6, seconds=2.0
     )
     for name in asked.servers.split(","):
-        with scratch() as folder:
-            application = SERVERS[name](folder)
-            for load in asked.loads.split(","):
-                result = compare(application, load, asked.launches, asked.seconds)
+        for load in asked.loads.split(","):
+            # Each load needs a new folder, because a process reads a compose file only once.
+            with scratch() as folder:
+                result = compare(SERVERS[name](folder), load, asked.launches, asked.seconds)
                 print(f"{name}, {load}: {result}", flush=True)
 
 
