@@ -85,7 +85,6 @@ def main() -> None:
     )
     for name in asked.servers.split(","):
         for load in asked.loads.split(","):
-            # Each load needs a new folder, because a process reads a compose file only once.
             with scratch() as folder:
                 result = compare(SERVERS[name](folder), load, asked.launches, asked.seconds)
                 print(f"{name}, {load}: {result}", flush=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from matrix.compare.summary import Summary
 from matrix.errors import MatrixError
+from matrix.file_caches import clear_file_caches
 from matrix.machine.lookup import default_launcher
 from matrix.measure.session import run_spec
 from matrix.progress import Progress
@@ -53,6 +54,7 @@ def run(
     )
     if not isinstance(not_slower, bool):
         raise _wrong_type_error("not_slower", "True or False", not_slower)
+    clear_file_caches()
     try:
         if isinstance(spec, Mapping):
             parsed_spec = parse_spec(

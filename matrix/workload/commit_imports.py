@@ -4,7 +4,6 @@ A virtualenv with an editable install, or the user's PYTHONPATH, leads to the wo
 commit would then run the same code, and wrongly get the verdict `same`.
 """
 
-import functools
 import json
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from matrix.errors import EnvironmentFailure
+from matrix.file_caches import cached_for_run
 from matrix.machine.file_set import text_hash, write_atomically
 from matrix.spec.environment import Environment
 from matrix.spec.git import python_project
@@ -51,7 +51,7 @@ print(json.dumps([folders, modules, early]))
 """
 
 
-@functools.cache
+@cached_for_run
 def _work_tree_imports(
     python: tuple[str, ...], root: Path
 ) -> tuple[list[str], list[tuple[str, str]]]:
@@ -88,7 +88,7 @@ def _folder_that_hides(names: list[str]) -> Path:
     return folder
 
 
-@functools.cache
+@cached_for_run
 def _local_import_folders(commit: CommitFiles, python: tuple[str, ...]) -> list[Path]:
     export = commit.export
     on_path, modules = _work_tree_imports(python, export.repository.root)

@@ -1,6 +1,5 @@
 """Loads the model that a `model` setting names: a built-in model, a download or a local file."""
 
-import functools
 import logging
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -8,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from matrix.engines import model_format_of
 from matrix.engines.formats import GraphNode, ModelFormat, ModelInput, split_model_reference
 from matrix.errors import MatrixError, suggest_or_list_choices
+from matrix.file_caches import cached_for_run
 from matrix.machine.cache_and_lock import cache_folder
 from matrix.machine.file_set import FileSet, file_hash, file_set_of, write_atomically
 from matrix.machine.writable import require_writable_cache
@@ -75,7 +75,7 @@ def _builtin_model_path(name: str) -> Path:
     return path
 
 
-@functools.cache
+@cached_for_run
 def load_model(reference: str) -> ModelFile:
     """Generates, downloads or finds the model that a `model` setting names, and reads it."""
     location, function = split_model_reference(reference)

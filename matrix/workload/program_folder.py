@@ -2,7 +2,6 @@
 original.
 """
 
-import functools
 import os
 import shutil
 import tempfile
@@ -10,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from matrix.errors import MatrixError
+from matrix.file_caches import cached_for_run
 from matrix.machine.cache_and_lock import cache_folder
 from matrix.machine.file_set import FileSet, file_set_of
 from matrix.machine.writable import require_writable_cache
@@ -38,7 +38,7 @@ def _files_within_limits(folder: Path) -> list[str] | None:
     return names
 
 
-@functools.cache
+@cached_for_run
 def _snapshot(folder: Path) -> FileSet | None:
     """Copies the folder into the cache, because the program may write to its folder while
     it runs.

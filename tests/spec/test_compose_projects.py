@@ -92,3 +92,17 @@ def test_volumes_and_variables_without_a_value(settings):
     found = settings("compose: c.yaml", {"c.yaml": text})
     assert found.mounts == {"/v": "volume:v/a/b", "/app/.venv": "volume:"}
     assert found.unset == ("NOT_HERE",)
+
+
+def test_a_second_run_in_one_process_reads_a_changed_file(tmp_path, monkeypatch):
+    from matrix import api
+
+    def report_the_limit(spec, *_, **__):
+        raise LookupError(spec.environments[0].settings.cpus)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(api, "run_spec", report_the_limit)
+    for cpus in (1, 2):
+        (tmp_path / "compose.yaml").write_text(BASE.replace("1", str(cpus)))
+        with pytest.raises(LookupError, match=f"^{cpus}"):
+            api.run({"model": "builtin:stem", "compose": "compose.yaml"})

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 from matrix.errors import MatrixError
+from matrix.file_caches import cached_for_run
 
 _TIMEOUT_SECONDS = 60
 
@@ -34,7 +35,7 @@ def _without_values(stderr: str) -> str:
     return text.strip()[:500].rstrip(".:")
 
 
-@functools.cache
+@cached_for_run
 def compose_config(
     files: tuple[Path, ...], folder: Path | None, option: str
 ) -> "subprocess.CompletedProcess[str]":

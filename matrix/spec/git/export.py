@@ -21,6 +21,7 @@ from typing import IO
 
 from matrix.cache_root import cache_root
 from matrix.errors import MatrixError, UnwritablePathError
+from matrix.file_caches import cached_for_run
 from matrix.spec.annotated_string import abbreviate_list
 from matrix.spec.git.python_project import write_project_metadata
 from matrix.spec.git.repository import Repository, TreeEntry, short_id
@@ -273,7 +274,7 @@ def _export(repository: Repository, commit: str) -> CommitExport:
     return CommitExport(repository, commit, folder, plan.tracked, tuple(plan.notes))
 
 
-@functools.cache
+@cached_for_run
 def export_commit(repository: Repository, ref: str) -> CommitExport:
     """Returns the export of a commit, and writes the export unless the cache has it intact."""
     commit = repository.commit_of(ref)

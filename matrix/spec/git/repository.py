@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from matrix.errors import MatrixError, did_you_mean
+from matrix.file_caches import cached_for_run
 
 SHORT_ID_LENGTH = 10
 _FETCH_HISTORY = "This clone is shallow, so run `git fetch --unshallow --tags` first."
@@ -182,7 +183,7 @@ class Repository:
             yield copy
 
 
-@functools.cache
+@cached_for_run
 def repository_of(folder: Path) -> Repository:
     """Returns the repository that holds a folder."""
     with _start_git(folder, "rev-parse", "--show-toplevel") as process:

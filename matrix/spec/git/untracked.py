@@ -1,11 +1,11 @@
 """Lists the files of a work tree that git does not track, such as models and input images."""
 
-import functools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from matrix.file_caches import cached_for_run
 from matrix.spec.git.repository import Repository
 from matrix.spec.project import MAX_PROJECT_BYTES, MAX_PROJECT_FILES, is_generated_folder
 
@@ -52,7 +52,7 @@ def _list_within(root: Path, name: str, size: int, count: int) -> UntrackedFiles
     return found
 
 
-@functools.cache
+@cached_for_run
 def untracked_files(repository: Repository) -> UntrackedFiles:
     """Lists the files once, so that every commit of an investigation gets the same files."""
     files, size_left = UntrackedFiles(), MAX_PROJECT_BYTES
