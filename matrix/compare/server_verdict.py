@@ -82,14 +82,21 @@ def _disagreement(
     return (short, long) if abs(long - short) > allowed + _GAP_FRACTION * abs(long) else None
 
 
+def sustained_runs_agree(
+    metric: Metric, thresholds: Thresholds, baseline: Launches, candidate: Launches
+) -> bool:
+    """Returns whether a pair of servers has sustained runs, and these agree with the blocks."""
+    has_run = pair_launches(_as_sustained(baseline), _as_sustained(candidate))
+    return bool(has_run) and not _disagreement(metric, thresholds, baseline, candidate)
+
+
 def needs_sustained_run(
     metric: Metric, thresholds: Thresholds, baseline: Launches, candidate: Launches
 ) -> bool:
     """Returns whether a pair of servers has no sustained runs, or runs that disagree."""
     if not (metric.needs_blocks and pair_launches(baseline, candidate)):
         return False
-    has_run = pair_launches(_as_sustained(baseline), _as_sustained(candidate))
-    return not has_run or bool(_disagreement(metric, thresholds, baseline, candidate))
+    return not sustained_runs_agree(metric, thresholds, baseline, candidate)
 
 
 def _withheld(judgement: Judgement, reason: str, is_final: bool = True) -> Judgement:

@@ -4,7 +4,7 @@ A is the baseline and B is the candidate environment. A cause is confirmed if ad
 the gap and removing it from B removes the gap.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -119,6 +119,8 @@ class CauseFinder:
         experiments: Experiments,
         suspects: Sequence[str] = (),
         is_brief: bool = False,
+        # This is called with each cause as soon as the cause is confirmed.
+        on_cause: Callable[[CandidateNames], None] = lambda _: None,
     ) -> None:
         """`suspects` are tried first.
 
@@ -126,6 +128,7 @@ class CauseFinder:
         """
         self._suspects = suspects if len(suspects) <= _MAX_SUSPECTS < len(candidates) else ()
         self._is_brief = is_brief
+        self._on_cause = on_cause
         self._candidates = candidates
         self._without_build = without_build
         self._gap = gap
@@ -205,6 +208,7 @@ class CauseFinder:
                 smaller.append(needed)
             elif self._removes_gap(removed[names]):
                 self.conclusions.causes.append(CandidateOutcome(names, added, removed[names]))
+                self._on_cause(names)
             else:
                 reason = (
                     "adding the setting gives the baseline the gap, but "

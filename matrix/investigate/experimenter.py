@@ -182,6 +182,8 @@ class Experimenter:
         self._spent_seconds = 0.0
         self._by_totals = False
         self._follows_outputs = False
+        # Whether the experiments on a server repeat the sustained runs of the first comparison.
+        self.checks_sustained_load = True
         self._lead: str | None = None
         # Until a gap is established, each screening chooses its own number of rounds.
         self._screening_rounds: int | None = None
@@ -402,6 +404,7 @@ class Experimenter:
         prepared = self._prepare(environments, min(options.max_launches, INTERIM_ANALYSES[0]))
         identity = run_identity_hash(prepared.spec, prepared.file_digests), options.screening
         folder = self._steps.setdefault(identity, self._new_step_folder())
+        options = dataclasses.replace(options, checks_sustained_load=self.checks_sustained_load)
         return self._measure(prepared, folder, options)
 
     def _new_step_folder(self) -> Path:

@@ -7,6 +7,7 @@ from pathlib import Path
 from matrix.compare.mechanisms.known_causes import matching_settings
 from matrix.compare.program_verdict import LARGE_GAP
 from matrix.compare.series import thresholds_for
+from matrix.compare.server_verdict import sustained_runs_agree
 from matrix.compare.summary import Advice, Comparison
 from matrix.compare.verdict import Judgement
 from matrix.errors import MatrixError
@@ -18,6 +19,7 @@ from matrix.investigate.cause_finder import (
     Experiments,
     conclusions_for_only_difference,
 )
+from matrix.investigate.cause_search import CandidateNames
 from matrix.investigate.divergence import find_divergence
 from matrix.investigate.experimenter import Experimenter, ExperimentResult, choose_workload
 from matrix.investigate.findings.base import measured_ratio
@@ -215,6 +217,10 @@ def _add_limit_fixes(
             result.interrupted = True
 
 
+def _announce_cause(names: CandidateNames, progress: Progress) -> None:
+    progress.note(f"Confirmed as a cause: {', '.join(sorted(names))}")
+
+
 def _search(
     experimenter: Experimenter,
     differences: EnvironmentDifferences,
@@ -226,6 +232,11 @@ def _search(
 ) -> CauseConclusions:
     """Tests the differences. Records an interruption and the first divergence in `result`."""
     pair = differences.pair
+    manifest, launches = initial.run.manifest, (initial.series[side.name].launches for side in pair)
+    # The experiments only mix the settings of two sides whose blocks have passed that check.
+    experimenter.checks_sustained_load = not sustained_runs_agree(
+        METRICS[manifest.metric], thresholds_for(initial.run), *launches
+    )
     timing = TimingExperiments(experimenter, pair, differences, progress)
     experiments: Experiments = timing
     if result.agreement:
@@ -236,10 +247,11 @@ def _search(
         list(differences.candidates),
         differences.without_build,
         gap,
-        initial.run.manifest.tolerance,
+        manifest.tolerance,
         experiments,
         suspects=_first_suspects(differences, result, options),
         is_brief=options.is_brief,
+        on_cause=lambda names: _announce_cause(names, progress),
     )
     try:
         result.interrupted = finder.run().interrupted
@@ -288,6 +300,7 @@ def _explain(
         return result
     if not result.agreement and gap.paired and (name := differences.only_difference):
         conclusions = conclusions_for_only_difference(name, gap)
+        _announce_cause(frozenset([name]), progress)
     else:
         conclusions = _search(experimenter, differences, initial, gap, result, options, progress)
     _add_conclusions(result, conclusions, differences, gap)

@@ -159,6 +159,10 @@ class InterleavedGroup(EnvironmentGroup):
         return self._options.layers
 
     @property
+    def checks_sustained_load(self) -> bool:
+        return self._options.checks_sustained_load
+
+    @property
     def _seconds_left(self) -> float:
         return self._deadline - budget_clock(self.run, self._options)
 

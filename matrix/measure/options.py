@@ -28,6 +28,8 @@ class MeasureOptions:
     reads_models_back: bool = False
     # Whether to measure a second copy of the baseline, whose difference from the first shows noise.
     control: bool = True
+    # Whether a server's blocks are checked against a sustained run, a long load without a pause.
+    checks_sustained_load: bool = True
     # The measurement only guides a search, and no conclusion rests on the result.
     screening: bool = False
     # An upgrade is a pair of environments that differ only in older and newer versions. With this

@@ -65,6 +65,10 @@ class ProbedGroup(Protocol):
         """Whether the run should find out where a gap is, and not only how large the gap is."""
 
     @property
+    def checks_sustained_load(self) -> bool:
+        """Whether a server's blocks should be checked against a long load without a pause."""
+
+    @property
     def loads_slowly(self) -> bool:
         """Whether loading takes so long that extra loads should be avoided."""
 

@@ -28,7 +28,11 @@ class SustainedLoadProbe(Probe):
             for recorder in servers
             if not recorder.control
         ]
-        return not run.manifest.screening and any(
+        # A resumed experiment may hold a disagreement, which only more sustained runs can settle.
+        has_begun = any(launch.sustained for side in sides for launch in side)
+        if run.manifest.screening or not (group.checks_sustained_load or has_begun):
+            return False
+        return any(
             needs_sustained_run(METRICS[run.manifest.metric], thresholds_for(run), sides[0], side)
             for side in sides[1:]
         )

@@ -203,3 +203,18 @@ def test_suspects_that_no_experiment_has_pointed_to_are_not_tested_yet(suspects)
 def test_a_suspect_that_the_screening_has_found_is_pointed_to():
     found = Simulated({("c1",): 1.5}, budget=1).inquire(suspects=["c1", "c2"])
     assert names(o for o in found.unresolved if "points here" in o.reason) == {frozenset(["c1"])}
+
+
+def test_a_cause_is_announced_before_the_rest_is_ruled_out():
+    simulated, announced = Simulated({("c20",): 1.5}), []
+    simulated.inquire(
+        suspects=["c20"], on_cause=lambda cause: announced.append((cause, len(simulated.tried)))
+    )
+    assert announced == [({"c20"}, 2)] and len(simulated.tried) == 3
+
+
+def test_a_suspect_that_cannot_be_removed_is_not_announced():
+    announced = []
+    simulated = Simulated({("c5",): 1.5}, runnable=lambda applied: len(applied) != len(ROW) - 1)
+    simulated.inquire(suspects=["c5"], on_cause=announced.append)
+    assert announced == []

@@ -2,12 +2,18 @@
 
 import random
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 
-from matrix.compare.server_verdict import check_server_verdict, needs_sustained_run
+from matrix.compare.server_verdict import (
+    check_server_verdict,
+    needs_sustained_run,
+    sustained_runs_agree,
+)
 from matrix.compare.verdict import Thresholds, judge_launches
 from matrix.metrics import METRICS
+from matrix.probes.sustained import SustainedLoadProbe
 from matrix.results.samples import RecordedLaunch, TimedBlock, WorkerStart
 
 LATENCY, THRESHOLDS = METRICS["latency"], Thresholds(0.03)
@@ -107,3 +113,42 @@ def test_a_busy_generator_cannot_show_that_two_servers_are_the_same():
 def test_a_gap_in_the_generators_own_cost_is_no_verdict():
     judgement, _ = measure(Server(1, generator_ms=0.1), Server(1.1, generator_ms=0.25))
     assert judgement.verdict == "inconclusive" and "could be the whole gap" in judgement.withheld
+
+
+def one_launch_each(candidate, has_sustained_run):
+    rng, servers = random.Random(0), (Server(), candidate)
+    launches = [server.launch(rng, 0) for server in servers]
+    for server, launch in zip(servers, launches, strict=True):
+        launch.sustained = server.sustained(rng) if has_sustained_run else []
+    return launches
+
+
+@pytest.mark.parametrize(
+    ("sustained_ms", "has_run", "agree"), [(20, True, True), (40, True, False), (20, False, False)]
+)
+def test_only_sustained_runs_that_took_place_can_agree(sustained_ms, has_run, agree):
+    old, new = one_launch_each(Server(20, sustained_ms), has_run)
+    assert sustained_runs_agree(LATENCY, THRESHOLDS, [old], [new]) == agree
+
+
+@pytest.mark.parametrize(
+    ("checks", "has_disagreed", "is_due"),
+    [(True, False, True), (False, False, False), (False, True, True)],
+)
+def test_an_experiment_skips_sustained_runs_unless_it_holds_a_disagreement(
+    checks, has_disagreed, is_due
+):
+    launches = one_launch_each(Server(20, sustained_ms=40), has_disagreed)
+    target = SimpleNamespace(name="server", settings=SimpleNamespace(server=True))
+    group = SimpleNamespace(
+        run=SimpleNamespace(
+            manifest=SimpleNamespace(
+                screening=False, metric="latency", tolerance=0.03, comparisons=1
+            ),
+            launches=SimpleNamespace(completed=lambda *_: []),
+        ),
+        workload="default",
+        recorders=[SimpleNamespace(target=target, control=False, launch=one) for one in launches],
+        checks_sustained_load=checks,
+    )
+    assert SustainedLoadProbe().is_due(group) == is_due
