@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 
 from matrix.compare.series import ResultSeries
 from matrix.errors import EnvironmentFailure
@@ -22,23 +21,6 @@ _LAUNCHES_PER_LIMIT = 2
 _REMAINING_SHARE = 0.15
 # The search for a thread count gets this many launches.
 _SEARCH_LAUNCHES = 4
-# Without a budget, the fixes for a server get about this long, because each launch starts it again.
-_SERVER_SECONDS = 45
-# The launch rounds of a thread count: one to find the models, two to search and four to confirm.
-_THREAD_LAUNCH_ROUNDS = 7
-# The time that two environments are timed in one launch round.
-_TIMED_ROUND_SECONDS = 2
-_NO_TIME_FOR_THREADS = (
-    "The server starts too slowly to search for a thread count here. `matrix tune` does that "
-    "search, and so does `why` with a large --budget."
-)
-
-
-def _has_time_for_threads(slow: ResultSeries, seconds: float) -> bool:
-    """Returns whether a thread count and one higher limit are expected to fit into `seconds`."""
-    starting = slow.run.manifest.starting_seconds / len(slow.launches)
-    launch_rounds = _THREAD_LAUNCH_ROUNDS + _LAUNCHES_PER_LIMIT
-    return launch_rounds * (starting + _TIMED_ROUND_SECONDS) <= seconds
 
 
 def _best_threads(
@@ -53,16 +35,9 @@ def _best_threads(
 
 
 def _smallest_limit(
-    trials: MeasuredTrials,
-    fast: Environment,
-    busy_cores: float,
-    allowed_gap: float,
-    deadline: float,
+    trials: MeasuredTrials, fast: Environment, busy_cores: float, allowed_gap: float
 ) -> MeasuredLimit | None:
-    """Tries limits near `busy_cores`, the number of cores that the fast side keeps busy.
-
-    The first limit is tried even after `deadline`. Another limit is tried only if it should fit.
-    """
+    """Tries limits near `busy_cores`, the number of cores that the fast side keeps busy."""
     slow, highest = trials.target, fast.settings.cpus or trials.observation(()).allowed_cores
     limits = sorted(
         limit for limit in {*_LIMITS, highest} if (slow.settings.cpus or 0) < limit <= highest
@@ -81,7 +56,6 @@ def _smallest_limit(
             raised = slow.with_changes(f"cpus={value}", {"cpus": value})
             if not trials.can_afford(2 * _LAUNCHES_PER_LIMIT):
                 break
-            began = time.monotonic()
             result = trials.screen([reference, raised], launches=_LAUNCHES_PER_LIMIT)
             gap = result.estimate(raised.name)
             if (
@@ -93,9 +67,6 @@ def _smallest_limit(
                 fix = SettingOrigins(slow).fix("cpus", value) or f"Set cpus to {value}"
                 smallest = MeasuredLimit(cpus=limits[position], ratio=math.exp(gap), text=fix)
             position += -1 if closes else 1
-            now = time.monotonic()
-            if now + (now - began) > deadline:
-                break
     return smallest
 
 
@@ -110,20 +81,14 @@ def measure_limit_fixes(
     tolerance, figures = slow[1].run.manifest.tolerance, fast[1].measurement
     trials = MeasuredTrials(experimenter, *slow, ["threads"], progress)
     fixes = CpuLimitFixes()
-    target = slow[0]
-    seconds = _SERVER_SECONDS if target.settings.server and not experimenter.budget else math.inf
-    deadline = time.monotonic() + seconds
-    if _has_time_for_threads(slow[1], seconds):
-        with contextlib.suppress(OutOfBudget, EnvironmentFailure):
-            # The earlier launches of a server do not show where its models are opened.
-            if target.settings.server:
-                series = first_launch(experimenter, target).series[target.name]
-                trials = MeasuredTrials(experimenter, target, series, ["threads"], progress)
-            fixes.threads = _best_threads(trials, tolerance, progress)
-    else:
-        progress.note(_NO_TIME_FOR_THREADS)
+    with contextlib.suppress(OutOfBudget, EnvironmentFailure):
+        # The earlier launches of a server do not show where its models are opened.
+        if (target := slow[0]).settings.server:
+            series = first_launch(experimenter, target).series[target.name]
+            trials = MeasuredTrials(experimenter, target, series, ["threads"], progress)
+        fixes.threads = _best_threads(trials, tolerance, progress)
     progress.note("Looking for the smallest CPU limit that closes the gap")
     busy_cores = (figures.cpu_ms or 0) * figures.fps / 1e3
     allowed_gap = max(math.log1p(tolerance), _REMAINING_SHARE * log_gap)
-    fixes.limit = _smallest_limit(trials, fast[0], busy_cores, allowed_gap, deadline)
+    fixes.limit = _smallest_limit(trials, fast[0], busy_cores, allowed_gap)
     return fixes
