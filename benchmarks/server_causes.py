@@ -2,10 +2,12 @@
 
 The fast side is a compose file. The slow side is a compose file or a Kubernetes manifest that has
 the planted cause and several harmless differences. `hey` also times each pair under plain Docker.
---folder keeps the projects and their results.
+--folder keeps the projects and their results. `--until cause` stops each search at its first
+confirmed cause, before the other differences are ruled out and a fix is measured.
 """
 
 import json
+import math
 import subprocess
 import sys
 import time
@@ -102,7 +104,31 @@ def _hey_ratio(application: Application, case: PlantedCause) -> float:
     return old.per_second / new.per_second
 
 
-def run_case(folder: Path, name: str) -> None:
+def _run_why(
+    command: list[str], folder: Path, stops_at_cause: bool
+) -> tuple[dict[str, Any], float]:
+    """Returns the result, and the seconds after which `why` printed its first confirmed cause."""
+    began, named_after, result = time.perf_counter(), math.nan, folder / "result.json"
+    with (
+        result.open("w") as output,
+        subprocess.Popen(
+            command,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.PIPE,
+            text=True,
+        ) as process,
+    ):
+        for line in process.stderr or ():
+            if line.startswith("Confirmed as a cause") and math.isnan(named_after):
+                named_after = time.perf_counter() - began
+                if stops_at_cause:
+                    process.terminate()
+    return json.loads(result.read_text()), named_after
+
+
+def run_case(folder: Path, name: str, stops_at_cause: bool) -> None:
     case = CASES[name]
     folder.mkdir(parents=True)
     application = SERVERS[case.server](folder)
@@ -117,10 +143,8 @@ def run_case(folder: Path, name: str) -> None:
     if case.in_kubernetes:
         # matrix takes no folder of the host from a manifest.
         command += ["--set", f"mounts.{HOME}={HOME}", "--set", "mounts./app=."]
-    done = subprocess.run(
-        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
-    )
-    seconds, found = time.perf_counter() - began, json.loads(done.stdout)
+    found, named_after = _run_why(command, folder, stops_at_cause)
+    seconds = time.perf_counter() - began
     if "gap" not in found:
         print(f"{name}: FAILED in {seconds:.0f} s: {found}", flush=True)
         return
@@ -130,7 +154,8 @@ def run_case(folder: Path, name: str) -> None:
     }
     print(
         f"{name}: {'right' if causes == [case.setting] else 'MISSED'}, {causes} "
-        f"in {seconds:.0f} s; {gap['verdict']} {gap['ratio']:.2f}× "
+        f"after {named_after:.0f} s, ended after {seconds:.0f} s; "
+        f"{gap['verdict']} {gap['ratio']:.2f}× "
         f"[{gap['low'] or 0:.2f}, {gap['high'] or 0:.2f}], by hey {by_hey:.2f}×; "
         f"outputs {found['comparisons'][0]['outputs']}; {counts}; "
         f"{[fix for cause in found['causes'] for fix in cause['fixes']]}",
@@ -139,10 +164,12 @@ def run_case(folder: Path, name: str) -> None:
 
 
 def main() -> None:
-    asked = options(__doc__, cases=",".join(CASES), folder="")
+    asked = options(__doc__, cases=",".join(CASES), folder="", until="end")
     with scratch() as temporary:
         for name in asked.cases.split(","):
-            run_case(Path(asked.folder or temporary).absolute() / name, name)
+            run_case(
+                Path(asked.folder or temporary).absolute() / name, name, asked.until == "cause"
+            )
 
 
 if __name__ == "__main__":
