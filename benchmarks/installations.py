@@ -21,7 +21,11 @@ _PIP_PACKAGES = {
     "piper": ("piper-tts[http]==1.8.0", "onnxruntime==1.32.0"),
     "torch": ("torch==2.13.0", "transformers==5.27.1", "sentence-transformers==6.3.0"),
     "bentoml": ("bentoml==1.4.40", "onnxruntime==1.32.0", "tokenizers==0.22.1"),
-    "mlserver": ("mlserver==1.7.1", "mlserver-sklearn==1.7.1"),
+    # The instrumentation packages have only pre-releases, among which pip cannot choose.
+    "mlserver": (
+        *("mlserver==1.7.1", "mlserver-sklearn==1.7.1"),
+        *(f"opentelemetry-instrumentation-{name}==0.67b1" for name in ("fastapi", "grpc")),
+    ),
     # Olive does not declare psutil or requests, and cannot import a newer opentelemetry-sdk.
     "olive": (
         *("olive-ai==0.13.0", "torch==2.13.0", "onnxruntime==1.32.0"),
