@@ -237,16 +237,17 @@ class InterleavedGroup(EnvironmentGroup):
     def _can_start_together(self, loaded: list[WorkerRecorder]) -> bool:
         """Returns whether all servers may start at once, given the memory of those in `loaded`."""
         is_timed = METRICS[self._metric].is_startup_metric
+        peaks = [recorder.start.peak for recorder in loaded] or [self._options.known_peak]
         return (
             self._starts_in_parallel
             and not is_timed
-            and slow_loads.have_memory_to_start_together(self._recorders, loaded)
+            and slow_loads.have_memory_to_start_together(self._recorders, peaks)
         )
 
     def _load_first_launch(self, load: Callable[[WorkerRecorder], None]) -> None:
         """Loads one worker, which shows how much memory a worker needs, and then the others."""
         loaded: list[WorkerRecorder] = []
-        if self._starts_in_parallel and self._recorders:
+        if self._starts_in_parallel and self._recorders and not self._can_start_together([]):
             self._call_or_remove(first := self._recorders[0], load)
             loaded += [first] if first in self._recorders else []
         if not self._can_start_together(loaded):

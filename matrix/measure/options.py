@@ -26,6 +26,9 @@ class MeasureOptions:
     inspects_models: bool = True
     # Whether the timed server itself runs with the hooks, which saves that second start.
     reads_models_back: bool = False
+    # The bytes that a server needed in an earlier experiment. With this figure, the first launch
+    # need not start one server before the others.
+    known_peak: int | None = None
     # Whether to measure a second copy of the baseline, whose difference from the first shows noise.
     control: bool = True
     # Whether a server's blocks are checked against a sustained run, a long load without a pause.

@@ -36,14 +36,12 @@ def can_load_together(recorders: list[WorkerRecorder]) -> bool:
     return all((recorder.status["free"] or 0) > needed for recorder in recorders)
 
 
-def have_memory_to_start_together(
-    recorders: list[WorkerRecorder], loaded: list[WorkerRecorder]
-) -> bool:
-    """Returns whether all workers fit in memory, if none is larger than the largest in `loaded`."""
+def have_memory_to_start_together(recorders: list[WorkerRecorder], peaks: list[int | None]) -> bool:
+    """Returns whether all workers fit in memory, if none needs more than the largest peak."""
     # A GPU's memory is measured only while the workers load one at a time.
     if any(recorder.target.settings.uses_gpu for recorder in recorders):
         return False
-    largest = max((recorder.start.peak or math.inf for recorder in loaded), default=math.inf)
+    largest = max((peak or math.inf for peak in peaks), default=math.inf)
     needed = _MEMORY_HEADROOM * largest * len(recorders)
     return any((recorder.status["free"] or 0) > needed for recorder in recorders)
 

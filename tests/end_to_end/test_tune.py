@@ -1,6 +1,7 @@
 """From one deployment to a patch that was measured."""
 
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -98,6 +99,9 @@ def test_a_server_is_tuned_in_its_own_code(matrix):
     found = result_of(matrix, "tune", sys.executable, "--set", "tolerance=40%", *work)
     assert [change["kind"] for change in found["changes"]] == ["reload"]
     assert "lru_cache" in apply_patch(matrix, found)
+    # Only a server that starts alone has a start-up time, and only the first launch needs one.
+    samples = (matrix.folder / found["folder"]).rglob("samples.jsonl")
+    assert sum(len(re.findall(r'"load_ms":\d', path.read_text())) for path in samples) == 1
 
 
 @pytest.mark.slow

@@ -100,6 +100,26 @@ def test_workers_times_threads_fit_the_limit(propose):
         "app:app",
     ]
     assert "instead of 9" in change.text
+    # Otherwise 4 workers could win the first race, and 2 would never be launched.
+    assert change.is_indicated
+
+
+@pytest.mark.parametrize(
+    ("flat", "package", "is_proposed"),
+    [
+        ({"launcher": "host"}, "onnxruntime-gpu", True),
+        ({"launcher": "host"}, "onnxruntime", False),
+        ({"launcher": "docker", "image": "app", "gpus": "all"}, "onnxruntime-gpu", True),
+        ({"launcher": "docker", "image": "app"}, "onnxruntime-gpu", False),
+    ],
+)
+def test_a_model_is_moved_only_to_a_gpu_that_it_already_has(tmp_path, flat, package, is_proposed):
+    facts = SESSION | {"runtime": "onnxruntime 1.20", f"packages.{package}": "1.20"}
+    side = EnvironmentFingerprint(workload="m", environment="", facts=facts, machine_gpus=["T4"])
+    settings = make_environment("", flat | {"model": "builtin:stem"}, tmp_path).settings
+    observation = Observation(settings, SimpleNamespace(fingerprint=side, workload="m"))
+    found = [c.remedies[0].model_settings for c in propose_changes(observation, ["device"])]
+    assert found == [{"device": "cuda", "options.use_tf32": "0"}] * is_proposed
 
 
 def test_no_proposal_lowers_the_precision_or_raises_a_limit(propose):

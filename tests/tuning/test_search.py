@@ -2,11 +2,12 @@
 
 import math
 import statistics
+from dataclasses import replace
 
 import pytest
 
-from matrix.investigate.tuning.search import HalvingSearch
-from tests.tuning_simulation import TOLERANCE, SimulatedTrials, random_deployment
+from matrix.investigate.tuning.search import ChangesFailed, HalvingSearch
+from tests.tuning_simulation import TOLERANCE, SimulatedTrials, candidate, random_deployment
 
 USELESS = dict.fromkeys(["threads=1", "threads=2", "spinning=0", "pools=1", "malloc", "level"], 1)
 
@@ -73,6 +74,51 @@ def test_a_failing_or_slow_candidate_is_launched_only_once():
     assert labels(search(trials)) == ["good"]
     launched = [label for combinations in trials.rounds for c in combinations for label in c]
     assert (launched.count("crash"), launched.count("slow")) == (1, 1)
+
+
+def test_a_winner_that_fails_in_a_later_launch_gives_way_to_its_rival():
+    class Flaky(SimulatedTrials):
+        def run_round(self, base, others):
+            if candidate("threads=1") in base:
+                raise ChangesFailed
+            return super().run_round(base, others)
+
+    speedups = {"threads=1": 3, "threads=2": 2, "level": 1}
+    trials = Flaky(speedups, noise=0.005, drift=0, indicated=("threads=1", "threads=2"))
+    assert labels(search(trials)) == ["threads=2"]
+
+
+@pytest.mark.parametrize(
+    ("winner", "later", "is_launched"),
+    [
+        ("workers threads", "threads", False),
+        ("workers threads", "workers", False),
+        ("workers", "workers threads", False),
+        ("threads", "workers threads", True),
+    ],
+)
+def test_no_launch_undoes_a_part_of_a_chosen_change(winner, later, is_launched):
+    def change(label):
+        names = label.split()
+        return replace(candidate(label), kind=names[0], controls=frozenset(names))
+
+    trials = SimulatedTrials({winner: 2, later: 1}, noise=0.005, drift=0)
+    trials.candidates = lambda base: [replace(change(later if base else winner), is_indicated=True)]
+    assert labels(search(trials)) == [winner]
+    assert ([[later]] in trials.rounds) == is_launched
+
+
+def test_a_candidate_that_was_slow_while_the_model_was_reloaded_races_again():
+    class Reloading(SimulatedTrials):
+        def candidates(self, base):
+            return [replace(candidate("reuse", True), kind="reload"), candidate("threads=2", True)]
+
+        def speed(self, labels):
+            labels = set(labels)
+            return 0.7 if labels == {"threads=2"} else super().speed(labels)
+
+    trials = Reloading({"reuse": 5, "threads=2": 1.6}, noise=0.005, drift=0)
+    assert labels(search(trials)) == ["reuse", "threads=2"]
 
 
 def test_a_quiet_machine_rules_a_gain_out_and_a_noisy_one_says_that_it_cannot():

@@ -35,9 +35,10 @@ def _best_threads(
 
 
 def _smallest_limit(
-    trials: MeasuredTrials, fast: Environment, busy_cores: float, allowed_gap: float
+    trials: MeasuredTrials, fast: Environment, busy_cores: float, log_gap: float, tolerance: float
 ) -> MeasuredLimit | None:
     """Tries limits near `busy_cores`, the number of cores that the fast side keeps busy."""
+    allowed_gap = max(math.log1p(tolerance), _REMAINING_SHARE * log_gap)
     slow, highest = trials.target, fast.settings.cpus or trials.observation(()).allowed_cores
     limits = sorted(
         limit for limit in {*_LIMITS, highest} if (slow.settings.cpus or 0) < limit <= highest
@@ -56,7 +57,10 @@ def _smallest_limit(
             raised = slow.with_changes(f"cpus={value}", {"cpus": value})
             if not trials.can_afford(2 * _LAUNCHES_PER_LIMIT):
                 break
-            result = trials.screen([reference, raised], launches=_LAUNCHES_PER_LIMIT)
+            # The slow side's few frames would end within one quota period, and so escape the limit.
+            result = trials.screen(
+                [reference, raised], launches=_LAUNCHES_PER_LIMIT, speedup=math.exp(log_gap)
+            )
             gap = result.estimate(raised.name)
             if (
                 gap is None
@@ -89,6 +93,5 @@ def measure_limit_fixes(
         fixes.threads = _best_threads(trials, tolerance, progress)
     progress.note("Looking for the smallest CPU limit that closes the gap")
     busy_cores = (figures.cpu_ms or 0) * figures.fps / 1e3
-    allowed_gap = max(math.log1p(tolerance), _REMAINING_SHARE * log_gap)
-    fixes.limit = _smallest_limit(trials, fast[0], busy_cores, allowed_gap)
+    fixes.limit = _smallest_limit(trials, fast[0], busy_cores, log_gap, tolerance)
     return fixes

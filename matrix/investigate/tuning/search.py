@@ -26,8 +26,15 @@ _SMALL_GAIN = math.log(1.05)
 _LIKELY, _CLEAR = 1.5, 3.0
 # The assumed noise counts as much as this many measured differences.
 _PRIOR_WEIGHT = 2
+# After these kinds of change, a slow candidate may be fast. More threads slow down the opening of a
+# model, for example, and speed up its inference.
+_CHANGE_THE_WORK = ("reload", "device")
 # The gains of each candidate in one race, one for each launch round.
 GainHistories = dict[TuningCandidate, list[float]]
+
+
+class ChangesFailed(Exception):
+    """Raised when the chosen changes, which have worked before, fail in a later launch."""
 
 
 class Trials(Protocol):
@@ -47,6 +54,7 @@ class Trials(Protocol):
         """Launches each combination once, and returns the gains over `base`.
 
         None means that a combination cannot be used, for example because its outputs differ.
+        Raises ChangesFailed if `base` has changes and fails.
         """
 
 
@@ -65,6 +73,16 @@ class SearchOutcome:
     is_noisy: bool = False
 
 
+def _may_follow(candidate: TuningCandidate, chosen: TuningCandidate) -> bool:
+    """Returns whether a candidate leaves a chosen change in place, or includes it, as `workers` does.
+
+    Any other candidate would undo a part of the change, and describe itself against settings that
+    the user does not have.
+    """
+    includes_it = candidate.kind != chosen.kind and candidate.controls > chosen.controls
+    return includes_it or not candidate.competes_with(chosen)
+
+
 class HalvingSearch:
     """Chooses changes in races, and then removes those that add nothing."""
 
@@ -73,6 +91,8 @@ class HalvingSearch:
         self._min_gain = math.log1p(tolerance)
         self._histories: list[list[float]] = []
         self._rejected: set[TuningCandidate] = set()
+        # The rivals of each winner. They race again only if the winner fails later.
+        self._beaten: dict[TuningCandidate, set[TuningCandidate]] = {}
         # The gains of the changes that won the latest race.
         self._latest_winners: GainHistories = {}
         self.outcome = SearchOutcome()
@@ -126,6 +146,11 @@ class HalvingSearch:
                 gains[candidate].append(gain)
                 self.outcome.estimates[candidate] = fmean(gains[candidate])
 
+    def _affordable_entrants(self) -> int:
+        """Leaves one launch for the base, and one round for measuring each change's own effect."""
+        count = len(self.outcome.chosen)
+        return self._trials.launches_left() - 1 - (count + 1 if count > 1 else 0)
+
     def _race(self, candidates: list[TuningCandidate], has_one_winner: bool) -> GainHistories:
         outcome, width = self.outcome, len(candidates)
         # If the budget is short, the candidates that did best in earlier races come first.
@@ -135,7 +160,7 @@ class HalvingSearch:
             if number == 1 and not outcome.chosen and all(map(self._is_hopeless, gains.values())):
                 # One lucky launch of the deployment makes every candidate look slow.
                 undecided = sorted(gains, key=lambda candidate: -fmean(gains[candidate]))[:1]
-            entrants = undecided[: max(0, min(width, self._trials.launches_left() - 1))]
+            entrants = undecided[: max(0, min(width, self._affordable_entrants()))]
             if not entrants:
                 break
             self._run_round(entrants, gains)
@@ -159,8 +184,8 @@ class HalvingSearch:
         while waiting := [
             candidate
             for candidate in self._trials.candidates(outcome.chosen)
-            if candidate not in raced | self._rejected
-            and all(candidate.controls != chosen.controls for chosen in outcome.chosen)
+            if candidate not in raced.union(self._rejected, *self._beaten.values())
+            and all(_may_follow(candidate, chosen) for chosen in outcome.chosen)
         ]:
             # The candidates that the counters point to go first, because a large gain hides small
             # gains. They often cure the same fault, so only the best of them is taken at a time.
@@ -169,9 +194,10 @@ class HalvingSearch:
             raced.update(indicated or waiting)
             winners = self._winners(gains, has_one_winner=bool(indicated))
             for winner in winners:
-                self._rejected.update(c for c in gains if c.competes_with(winner))
+                self._beaten[winner] = {c for c in gains if c.competes_with(winner)}
                 outcome.chosen = with_candidate(outcome.chosen, winner)
-            self._rejected.update(c for c in gains if self._upper_bound(gains[c]) < 0)
+            if not any(winner.kind in _CHANGE_THE_WORK for winner in winners):
+                self._rejected.update(c for c in gains if self._upper_bound(gains[c]) < 0)
             if not winners:
                 outcome.is_noisy |= any(self._upper_bound(g) > LARGE_GAP for g in gains.values())
                 continue
@@ -215,6 +241,14 @@ class HalvingSearch:
                 return
 
     def run(self) -> SearchOutcome:
-        self._add_changes()
-        self.remove_useless_changes()
-        return self.outcome
+        outcome = self.outcome
+        while True:
+            try:
+                self._add_changes()
+                self.remove_useless_changes()
+                return outcome
+            except ChangesFailed:
+                # The earlier changes have been launched more often, so the latest is suspected.
+                self._rejected.add(outcome.chosen[-1])
+                self._beaten.pop(outcome.chosen[-1], None)
+                outcome.chosen = outcome.chosen[:-1]

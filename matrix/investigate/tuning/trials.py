@@ -19,6 +19,7 @@ from matrix.investigate.tuning.candidate import (
 from matrix.investigate.tuning.changes import propose_changes
 from matrix.investigate.tuning.observation import Observation
 from matrix.investigate.tuning.remedies import with_remedy
+from matrix.investigate.tuning.search import ChangesFailed
 from matrix.measure import rounds
 from matrix.measure.frame_windows import WHOLE_RUN
 from matrix.measure.options import MeasureOptions
@@ -26,6 +27,7 @@ from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.results.samples import ProgramPhase
 from matrix.spec.environment import Environment
+from matrix.work import work_kind
 
 # How long each environment is timed in one launch. A shorter launch would measure saved-up quota.
 _TIMED_SECONDS = 1.0
@@ -42,6 +44,9 @@ _HANG_FACTOR, _HANG_SECONDS = 5, 15
 _CHEAP_LAUNCH_SECONDS = 1.5
 # The confirmation gets this share of the budget, and at least its first interim analysis.
 _CONFIRMATION_SHARE = 1 / 3
+# The confirmation of a server takes as long as this many more launches: the patch is read back,
+# and both servers get a sustained load.
+_SERVER_EXTRA_LAUNCHES = 2
 # The budget of a short search with its confirmation, and the launches that the confirmation gets.
 _SHORT_SECONDS, _SHORT_CONFIRMATION_LAUNCHES = 20, 10
 
@@ -65,6 +70,11 @@ def first_launch(experimenter: Experimenter, target: Environment) -> ExperimentR
             f"The log is in {result.run.folder}."
         )
     return result
+
+
+def _failed_requests(series: ResultSeries) -> int:
+    blocks = (block for launch in series.launches for block in launch.blocks)
+    return sum(block.requests.errors for block in blocks if block.requests)
 
 
 class MeasuredTrials:
@@ -94,6 +104,8 @@ class MeasuredTrials:
         self._search_launches: int | None = None
         self._spent_seconds = 0.0
         self._launch_seconds: list[float] = []
+        settings = target.settings
+        self._start_together = work_kind(settings).starts_in_parallel and not settings.uses_gpu
         self._record_cost(series)
         launch = series.launches[-1]
         is_brief = launch.frames < _STEADY_FRAMES or launch.steady_ms < _STEADY_MS
@@ -114,12 +126,20 @@ class MeasuredTrials:
         self._spent_seconds += seconds
         # The scheduler's own budget never counts the loading, so it gets only the other share.
         self._timed_share = (manifest.seconds - manifest.starting_seconds) / (seconds or 1)
+        if self._start_together and len(manifest.environments) == 1:
+            # In any comparison, at least two servers share the wait for a start.
+            seconds -= manifest.starting_seconds / 2
         self._launch_seconds.append(seconds / len(manifest.environments) / len(series.launches))
 
     @property
     def launch_seconds(self) -> float:
         """The usual cost of one launch of one environment."""
         return statistics.median(self._launch_seconds[-3:])
+
+    @property
+    def _confirmation_launch_seconds(self) -> float:
+        """The cost of one launch in the confirmation, where only two servers start together."""
+        return max(self.launch_seconds, self._launch_seconds[0] * self._start_together)
 
     @property
     def seconds_left(self) -> float:
@@ -141,13 +161,15 @@ class MeasuredTrials:
         return _FREE_RUN_NOISE if self._runs_freely else _BLOCK_NOISE
 
     def launches_left(self) -> int:
-        reserved = 2 * INTERIM_ANALYSES[0] * self.launch_seconds
-        if self._search_launches is None:
-            reserved = max(reserved, self.budget * _CONFIRMATION_SHARE)
-        affordable = math.floor((self.seconds_left - reserved) / self.launch_seconds)
-        return (
-            affordable if self._search_launches is None else min(affordable, self._search_launches)
+        launches = 2 * INTERIM_ANALYSES[0]
+        if self._search_launches is not None:
+            affordable = math.floor(self.seconds_left / self.launch_seconds) - launches
+            return min(affordable, self._search_launches)
+        launches += _SERVER_EXTRA_LAUNCHES * self._start_together
+        reserved = max(
+            launches * self._confirmation_launch_seconds, self.budget * _CONFIRMATION_SHARE
         )
+        return math.floor((self.seconds_left - reserved) / self.launch_seconds)
 
     def _series_of(self, combination: Combination) -> ResultSeries:
         return self._series.get(frozenset(combination)) or self._series[frozenset()]
@@ -160,7 +182,8 @@ class MeasuredTrials:
         return propose_changes(self.observation(base), self._kinds)
 
     def remedy(self, candidate: TuningCandidate) -> Remedy:
-        return candidate.remedies[self._remedy_positions.get(candidate, 0)]
+        # A later race proposes the candidate again, and may give it fewer remedies.
+        return candidate.remedies[: self._remedy_positions.get(candidate, 0) + 1][-1]
 
     def environment(self, combination: Combination) -> Environment:
         name = " + ".join(candidate.label for candidate in combination) or self.target.name
@@ -184,7 +207,7 @@ class MeasuredTrials:
         self, environments: list[Environment], options: MeasureOptions, is_main: bool = False
     ) -> ExperimentResult:
         result = self._experimenter.run_trial(
-            environments, options, self.phase, self._timeout, is_main
+            environments, options, self.phase, self._timeout(len(environments)), is_main
         )
         if not (baseline := result.series.get(environments[0].name)):
             self._spent_seconds += result.run.manifest.seconds
@@ -193,19 +216,32 @@ class MeasuredTrials:
         return result
 
     @property
-    def _timeout(self) -> float:
+    def _largest_peak(self) -> int | None:
+        launches = (launch for series in self._series.values() for launch in series.launches)
+        return max(filter(None, (launch.start.peak for launch in launches)), default=None)
+
+    def _timeout(self, environments: int) -> float:
         first = self._series_of(())
-        return max(_HANG_SECONDS, _HANG_FACTOR * first.run.manifest.seconds / len(first.launches))
+        factor: float = _HANG_FACTOR
+        if self._start_together:
+            # Servers that start together share the cores.
+            factor = max(factor, 2 * environments / self.observation(()).allowed_cores)
+        return max(_HANG_SECONDS, factor * first.run.manifest.seconds / len(first.launches))
 
     def screen(
-        self, environments: list[Environment], like: Combination = (), launches: int = 1
+        self,
+        environments: list[Environment],
+        like: Combination = (),
+        launches: int = 1,
+        speedup: float = 1,
     ) -> ExperimentResult:
-        """Runs short launches, whose length suits the speed of the combination `like`."""
-        frame_seconds = self._frame_seconds(like)
+        """Runs short launches, whose length suits `speedup` times the speed of `like`."""
+        frame_seconds = self._frame_seconds(like) / speedup
         options = MeasureOptions(
-            len(environments) * launches * self._timeout,
+            len(environments) * launches * self._timeout(len(environments)),
             layers=False,
             reads_models_back=True,
+            known_peak=self._largest_peak,
             control=False,
             screening=True,
             max_launches=launches,
@@ -221,17 +257,19 @@ class MeasuredTrials:
         """Measures `tuned` against the deployment to a verdict, in launches that are all new."""
         # The faster side needs a full window, unless that makes the slower side's launch too long.
         frame_seconds = max(self._frame_seconds(chosen), self._frame_seconds(()) / _SLOW_FACTOR)
-        has_control = self.launch_seconds < _CHEAP_LAUNCH_SECONDS
-        affordable = math.floor(self.seconds_left / self.launch_seconds / (2 + has_control))
+        launch_seconds = self._confirmation_launch_seconds
+        has_control = launch_seconds < _CHEAP_LAUNCH_SECONDS
+        affordable = math.floor(self.seconds_left / launch_seconds / (2 + has_control))
         options = MeasureOptions(
             max(self.seconds_left * self._timed_share, 1),
             layers=False,
             reads_models_back=True,
+            known_peak=self._largest_peak,
             control=has_control,
             max_launches=min(max(affordable, INTERIM_ANALYSES[0]), INTERIM_ANALYSES[-1]),
             frames=self._frames(frame_seconds),
         )
-        if self.launch_seconds >= _CHEAP_LAUNCH_SECONDS:
+        if not has_control:
             options = replace(options, rounds=max(rounds.MIN_ROUNDS, self._rounds()))
         return self._run([self.target, tuned], options, is_main)
 
@@ -245,6 +283,9 @@ class MeasuredTrials:
     ) -> str | None:
         if name not in result.series or result.estimate(name) is None:
             return f"it failed: {(result.failure(name) or 'the launch did not finish').rstrip('.')}"
+        # A failure can take less time than a response, so such a candidate could win the race.
+        if _failed_requests(result.series[name]) and not _failed_requests(self._series_of(())):
+            return "some requests failed"
         if self._outputs_repeat and result.outputs_differ(name):
             return "the outputs differ"
         missing = self.missing_changes(result.series[name], combination)
@@ -283,6 +324,10 @@ class MeasuredTrials:
         self._progress.note(f"Trying {labels}" if labels else "Measuring each change's own effect")
         reference, environments = self.environment(base), self._valid_environments(others)
         result = self.screen([reference, *environments.values()], like=base)
+        if base and reference.name not in result.series:
+            failure = (result.failure(reference.name) or "the launch did not finish").rstrip(".")
+            self.reasons[base[-1]] = f"it failed in a later launch: {failure}"
+            raise ChangesFailed
         if reference.name not in result.series:
             raise EnvironmentFailure(
                 f"{reference.name} failed: {result.failure(reference.name)} "

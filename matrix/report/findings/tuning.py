@@ -83,7 +83,7 @@ def limit_fix_lines(fixes: CpuLimitFixes | None, metric: str, lead: str) -> Iter
         text = " ".join(words.without_backticks(change.text) for change in threads.changes)
         figures = words.format_change(threads.before, threads.after, METRICS[metric].unit)
         size = words.format_ratio(threads.speedup, threads.low, threads.high, "faster")
-        first, *steps = _apply_lines(threads)
+        first, *steps = [*_apply_lines(threads)] or [ReportLine("")]
         yield ReportLine(f"{lead}{text} Measured: {figures}, {size}. {first.text}", code=first.code)
         yield from steps
         lead = "Or: "

@@ -19,6 +19,9 @@ _NOT_ASKED_FOR = {"not_requested", "cpu_setting"}
 
 
 def propose(observation: Observation) -> Iterator[TuningCandidate]:
+    # For a bare model, `device: cuda` would also give the container a GPU that it does not have.
+    if observation.settings.uses_user_image and not observation.settings.uses_gpu:
+        return
     unused = find_unused_gpu(observation.series.fingerprint)
     kinds = {obstacle.kind for entry in unused for obstacle in entry.obstacles}
     # Any other obstacle needs another package or access to the GPU, and the report only names it.

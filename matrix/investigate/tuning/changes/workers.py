@@ -66,7 +66,8 @@ def _candidate(observation: Observation, flag: SetFlag | None, count: int) -> Tu
         + observation.limit_sentence,
         tuple(remedies[: 1 + (remedies[0] != remedies[1])]),
         is_read_back,
-        is_indicated=count == min(observation.cores, observation.concurrency),
+        # A winner's rivals are not tried afterwards, so all counts above 1 race together.
+        is_indicated=count > 1 or min(observation.cores, observation.concurrency) == 1,
     )
 
 
