@@ -1,5 +1,6 @@
 """A patch changes only what it must, applies with git and patch, and shows no credential."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -12,22 +13,23 @@ from matrix.investigate.patches.changes import (
     CannotPatch,
     CreateOnce,
     SetArgument,
-    SetAssignment,
     SetFlag,
-    SetLimit,
     SetSessionOption,
     SetVariable,
 )
 from matrix.investigate.patches.patch import make_patch
 from matrix.investigate.patches.patched_environment import patched_environment
+from matrix.investigate.patches.project_copy import patched_copy
+from matrix.investigate.patches.python_script import lines_that_call
 from matrix.investigate.patches.target import PatchTarget
+from matrix.investigate.patches.unified_diff import file_diff
 from matrix.spec.deployments import read_deployment
 from matrix.spec.deployments.base import Deployment, SourceLocation
 from matrix.spec.image_settings import DockerfileConfig
 from matrix.spec.load import load_spec
 
 APP = Path("app.py")
-THREADS, NO_THREADS = SetVariable("OMP", "1"), SetVariable("OMP", None)
+THREADS = SetVariable("OMP", "1")
 WORKERS = SetFlag("uvicorn", "--workers", "2", ("-w",))
 SERVICE = "services:\n  app:\n    image: x\n"
 POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: pod}\nspec:\n  containers:\n  - name: app\n    image: x\n"
@@ -87,18 +89,14 @@ def environment_of(spec, files):
         ("", THREADS, '    environment:\n      OMP: "1"\n'),
         ("    environment:\n      OMP: 8  # cores\n", THREADS, "    environment:\n      OMP: 1  # cores\n"),
         ("    environment:\n      OMP:\n", THREADS, '    environment:\n      OMP: "1"\n'),
+        ("    environment: {OMP}\n", THREADS, '    environment: {OMP: "1"}\n'),
         ("    environment:\n    - 'OMP=8'\n", THREADS, "    environment:\n    - 'OMP=1'\n"),
         ("    environment:\n      - A=b # c\n\n    # d\n    init: true\n", THREADS, "    environment:\n      - A=b # c\n      - OMP=1\n\n    # d\n    init: true\n"),
         ("    environment: {A: b}\n", SetVariable("V", "$x, y: #z"), '    environment: {A: b, V: "$$x, y: #z"}\n'),
-        ("    environment: [OMP=8, A=b]\n", NO_THREADS, "    environment: [A=b]\n"),
-        ("    environment:\n      OMP: 8\n      A: b\n", NO_THREADS, "    environment:\n      A: b\n"),
-        ("    environment:\n      - OMP=8\n    init: true\n", NO_THREADS, "    environment: []\n    init: true\n"),
         ("    command: uvicorn a:b --workers 8\n", WORKERS, "    command: uvicorn a:b --workers 2\n"),
         ("    command: >\n      uvicorn a:b\n      --port 80\n", WORKERS, "    command: >\n      uvicorn a:b\n      --port 80 --workers 2\n"),
         ("    command: sh -c 'migrate && uvicorn a:b -w4 --port $$P'\n", WORKERS, "    command: sh -c 'migrate && uvicorn a:b -w2 --port $$P'\n"),
         ('    command: ["uvicorn", "a:b"]\n', WORKERS, '    command: ["uvicorn", "a:b", "--workers", "2"]\n'),
-        ("    cpus: 1\n    deploy: {resources: {limits: {cpus: '1'}}}\n", SetLimit("cpus", "2.5"), "    cpus: 2.5\n    deploy: {resources: {limits: {cpus: '2.5'}}}\n"),
-        ("    cpu_quota: 50000\n", SetLimit("cpus", "2"), '    cpus: "2"\n'),
     ],
 )  # fmt: skip
 def test_a_compose_file(before, change, after):
@@ -124,9 +122,7 @@ def test_an_anchor_is_left_alone(before, after):
         ("", THREADS, '    env:\n      - name: OMP\n        value: "1"\n'),
         ("    env:\n    - {name: A, value: b}\n", THREADS, '    env:\n    - {name: A, value: b}\n    - name: OMP\n      value: "1"\n'),
         ("    env:\n    - name: OMP\n      valueFrom:\n        resourceFieldRef: {resource: limits.cpu}\n", THREADS, '    env:\n    - name: OMP\n      value: "1"\n'),
-        ("    env:\n    - name: OMP\n      value: '8'\n    - name: A\n", NO_THREADS, "    env:\n    - name: A\n"),
         ("    command: [uvicorn]\n    args:\n    - a:b\n", WORKERS, '    command: [uvicorn]\n    args:\n    - a:b\n    - --workers\n    - "2"\n'),
-        ("    resources:\n      limits: {memory: 1Gi}\n      requests: {memory: 1Gi}\n", SetLimit("memory", "512m"), "    resources:\n      limits: {memory: 512Mi}\n      requests: {memory: 512Mi}\n"),
     ],
 )  # fmt: skip
 def test_a_manifest(before, change, after):
@@ -141,7 +137,6 @@ def test_a_manifest(before, change, after):
         ("RUN <<END\nmake\nEND\n", SetVariable("V", 'a "$b"'), 'RUN <<END\nmake\nEND\nENV V="a \\"\\$b\\""\n'),
         ('ENV A=b \\\n    OMP="8" \\\n    C=d\n', THREADS, 'ENV A=b \\\n    OMP="1" \\\n    C=d\n'),
         ("env OMP 8\n", THREADS, "env OMP 1\n"),
-        ("ENV OMP=4\nENV A=b \\\n    OMP=8\nENV OMP=2 C=d\n", NO_THREADS, "ENV A=b\nENV C=d\n"),
         ('ENTRYPOINT ["uvicorn"]\nCMD ["a:b", \\\n  "--workers=8"]\n', WORKERS, 'ENTRYPOINT ["uvicorn"]\nCMD ["a:b", \\\n  "--workers=2"]\n'),
         ('CMD ["sh", "-c", "uvicorn a:b --port $P"]\n', WORKERS, 'CMD ["sh", "-c", "uvicorn a:b --port $P --workers 2"]\n'),
         ("CMD uvicorn a:b \\\n  --port 80 > log\n", WORKERS, "CMD uvicorn a:b \\\n  --port 80 --workers 2 > log\n"),
@@ -157,14 +152,65 @@ def test_the_final_stage_of_a_dockerfile(before, change, after):
     [
         ("exec run\n", SetVariable("V", "$(a)"), "export V='$(a)'\nexec run\n"),
         ('export OMP="${OMP:-8}"\necho OMP=8\n', THREADS, 'export OMP="1"\necho OMP=8\n'),
-        ("export OMP=8\nOMP=8 A=b run\n", NO_THREADS, "A=b run\n"),
-        ("if a; then\n  export OMP=8\nfi\n", NO_THREADS, "if a; then\n  unset OMP\nfi\n"),
+        ("OMP=8\nrun\n", THREADS, "export OMP=1\nOMP=1\nrun\n"),
+        ("if a; then export OMP=8; fi\nrun\n", THREADS, "export OMP=1\nif a; then export OMP=1; fi\nrun\n"),
+        ("OMP=4 prepare\nOMP=8 exec run\n", THREADS, "OMP=4 prepare\nOMP=1 exec run\n"),
         ("echo uvicorn\nexec /bin/uvicorn a:b \\\n  -w $N &\n", WORKERS, "echo uvicorn\nexec /bin/uvicorn a:b \\\n  -w 2 &\n"),
     ],
 )  # fmt: skip
 def test_a_shell_script(before, change, after):
     start = "#!/bin/sh\nset -e\n"
     assert edited("start.sh", start + before, change) == start + after
+
+
+@pytest.mark.parametrize(
+    "mention",
+    [
+        "python -m pip install uvicorn",
+        "uv add uvicorn",
+        "mkdir -p /var/log/uvicorn",
+        "command -v uvicorn",
+        'if [ "$1" = uvicorn ]; then a; fi',
+        "case $1 in\n  uvicorn) a;;\nesac",
+    ],
+)
+@pytest.mark.parametrize("start", ["A=b uvicorn a:b", "exec gosu app python3 -m uvicorn a:b"])
+def test_a_flag_goes_only_to_the_command_that_starts_the_program(mention, start):
+    text = f"{mention}\n{start}"
+    assert edited("start.sh", text, WORKERS) == f"{text} --workers 2"
+
+
+@pytest.mark.parametrize(
+    ("first_line", "is_shell"),
+    [("#!/usr/bin/env bash", True), ("#!/bin/sh -e", True), ("#!/home/josh/bin/python", False)],
+)
+def test_only_a_shell_script_is_edited_as_one(first_line, is_shell):
+    spec = "server: {run: ./serve, request: curl localhost:8000/}"
+    environment = environment_of(spec, {"serve": f"{first_line}\n"})
+    assert bool(PatchTarget.of(environment).shell_scripts) == is_shell
+
+
+def test_a_manifest_in_json_stays_json():
+    container = {"name": "app", "image": "x", "args": ["uvicorn", "a:b"]}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, "spec": {"containers": [container]}}  # fmt: skip
+    text = edited("pod.yaml", json.dumps(pod, indent=2), THREADS, WORKERS)
+    container |= {"args": ["uvicorn", "a:b", "--workers", "2"], "env": [{"name": "OMP", "value": "1"}]}  # fmt: skip
+    assert json.loads(text) == pod
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "change", "is_shared"),
+    [
+        ("environment: {OMP: &n 8}", "environment: {N: *n}", THREADS, True),
+        ("command: &c [uvicorn, a]", "command: *c", WORKERS, True),
+        ("environment: {OMP: 8, A: &a b}", "environment: {A: *a}", THREADS, False),
+    ],
+)
+def test_a_change_to_another_service_is_noted(ours, theirs, change, is_shared):
+    file = Path("compose.yaml").resolve()
+    write({file: f"{SERVICE}    {ours}\n  other:\n    {theirs}\n"})
+    deployment = Deployment("app", file.name, file.parent, {}, format="compose", files=[file])
+    assert bool(applied(PatchTarget(deployment), change).notes) == is_shared
 
 
 ORT = "import onnxruntime as ort\n"
@@ -177,13 +223,13 @@ ONE_THREAD = SetSessionOption(APP, 2, "intra_op_num_threads", "1")
         ('#!/bin/python\n"""Doc."""\nfrom __future__ import annotations\n\nimport a\n', THREADS, '#!/bin/python\n"""Doc."""\nfrom __future__ import annotations\n\nimport os\n\nos.environ["OMP"] = "1"\n\nimport a\n'),
         ("# coding: utf-8\nimport a\n", AddStartupCode(APP, "b()"), "# coding: utf-8\nb()\n\nimport a\n"),
         ('print("é"); torch.set_num_threads(8)\n', SetArgument(APP, 1, "set_num_threads", None, "1", 0), 'print("é"); torch.set_num_threads(1)\n'),
+        ("_sessions = []\n", AddStartupCode(APP, "_sessions = {}\nf(_sessions)"), "_sessions_ = {}\nf(_sessions_)\n\n_sessions = []\n"),
         ("RapidOCR()\n", SetArgument(APP, 1, "RapidOCR", "n", "1"), "RapidOCR(n=1)\n"),
         ("RapidOCR(\n    a=(1),  # b\n)\n", SetArgument(APP, 1, "RapidOCR", "n", "1"), "RapidOCR(\n    a=(1),  # b\n    n=1,\n)\n"),
         ("RapidOCR(a=(1))\n", SetArgument(APP, 1, "RapidOCR", "n", "1"), "RapidOCR(a=(1), n=1)\n"),
-        ("o.threads = 8  # all\n", SetAssignment(APP, 1, "threads", "1"), "o.threads = 1  # all\n"),
         (ORT + "s = ort.InferenceSession(m)\n", ONE_THREAD, ORT + "session_options = ort.SessionOptions()\nsession_options.intra_op_num_threads = 1\ns = ort.InferenceSession(m, sess_options=session_options)\n"),
         ("o.intra_op_num_threads = 8\ns = ort.InferenceSession(m, o)\n", ONE_THREAD, "o.intra_op_num_threads = 1\ns = ort.InferenceSession(m, o)\n"),
-        ("if a: o.intra_op_num_threads = 8\nort.InferenceSession(m, o)\n", ONE_THREAD, "if a: o.intra_op_num_threads = 8\no.intra_op_num_threads = 1\nort.InferenceSession(m, o)\n"),
+        ("o = f()\nif a: o.intra_op_num_threads = 8\nort.InferenceSession(m, o)\n", SetSessionOption(APP, 3, "intra_op_num_threads", "1"), "o = f()\nif a: o.intra_op_num_threads = 8\no.intra_op_num_threads = 1\nort.InferenceSession(m, o)\n"),
         ("from onnxruntime import InferenceSession\nInferenceSession(m)\n", SetSessionOption(APP, 2, "a.b", '"0"'), 'import onnxruntime\nfrom onnxruntime import InferenceSession\nsession_options = onnxruntime.SessionOptions()\nsession_options.add_session_config_entry("a.b", "0")\nInferenceSession(m, sess_options=session_options)\n'),
     ],
 )  # fmt: skip
@@ -224,12 +270,33 @@ def test_a_model_is_created_once_with_its_new_options(is_thread_safe):
 
 
 @pytest.mark.parametrize(
+    "model", ["args.model", "ort.config.MODEL", "os.environ['M']", "Path(MODEL).parent / 'a'"]
+)
+def test_a_model_with_a_constant_path_is_cached(model):
+    end = "import os\nfrom pathlib import Path\nargs = ort.parser.parse_args()\n"
+    text = HANDLER.replace("MODEL,", f"{model},") + end
+    assert "= _cached_" in edited("app.py", text, CreateOnce(APP, 7, "InferenceSession"))
+
+
+def test_a_function_of_the_same_name_in_another_package_is_left_alone():
+    imports = "import numba, torch as t\nfrom torch import set_num_threads\n"
+    write({APP: imports + "numba.set_num_threads(8)\nt.set_num_threads(8)\nset_num_threads(8)\n"})
+    assert lines_that_call(APP, "set_num_threads", ["torch"]) == [4, 5]
+
+
+@pytest.mark.parametrize(
     ("text", "change", "message"),
     [
         (HANDLER.replace("MODEL,", "name,"), CreateOnce(APP, 7, "InferenceSession"), "`name` may differ"),
         (HANDLER.replace("MODEL,", "ort.latest(),"), CreateOnce(APP, 7, "InferenceSession"), "may differ"),
         (HANDLER + "def switch():\n    global MODEL\n", CreateOnce(APP, 7, "InferenceSession"), "`MODEL` may differ"),
         (ORT + "for m in a:\n    ort.InferenceSession(m)\n", CreateOnce(APP, 3, "InferenceSession"), "`m` may differ"),
+        ("if a:\n    for m in a:\n        InferenceSession(m)\n", CreateOnce(APP, 3, "InferenceSession"), "may differ"),
+        (ORT + "[ort.InferenceSession(m) for m in a]\n", CreateOnce(APP, 2, "InferenceSession"), "`m` may differ"),
+        (HANDLER.replace("MODEL,", "ort.request.args['MODEL'],"), CreateOnce(APP, 7, "InferenceSession"), "may differ"),
+        (HANDLER.replace("MODEL,", "state.model,") + "state = ort.State()\n", CreateOnce(APP, 7, "InferenceSession"), "`state.model` may differ"),
+        ("def load(m, o=None):\n    ort.InferenceSession(m, o)\n", ONE_THREAD, "may be None"),
+        (ORT + "s = ort.InferenceSession(m) if ort else None\n", ONE_THREAD, "no code can be added"),
         ("\nInferenceSession(m, **more)\n", ONE_THREAD, "unpacks"),
         (ORT + "if a: ort.InferenceSession(m)\n", ONE_THREAD, "no code can be added"),
         ("\nother()\n", ONE_THREAD, "app.py:2 has no call of InferenceSession"),
@@ -259,13 +326,31 @@ def test_a_file_keeps_the_form_that_it_was_saved_in(command, is_in_repository, e
 @pytest.mark.parametrize("command", [None, "patch -s -F0 -p1 < ../fix.patch"])
 @pytest.mark.parametrize("line", range(7))
 def test_a_credential_is_never_context(line, command):
-    lines = ["a()\n"] * 3 + ["threads = 8\n"] + ["b()\n"] * 3
+    lines = ["a()\n"] * 3 + ["threads(8)\n"] + ["b()\n"] * 3
     lines.insert(line, 'DB_PASSWORD = "hunter two"\n')
     write({APP: "".join(lines)})
-    change = SetAssignment(APP, lines.index("threads = 8\n") + 1, "threads", "1")
+    change = SetArgument(APP, lines.index("threads(8)\n") + 1, "threads", None, "1", 0)
     patch = applied(PatchTarget(), change, command=command)
     assert "hunter" not in patch.diff and not patch.holds_credentials
     assert ("--unidiff-zero" in patch.apply_command(APP)) == (line == 4)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "- --api-key\n- swordfish\n",
+        "serve --api-key \\\n  swordfish\n",
+        "- value: swordfish\n  name: DB_PASSWORD\n",
+        "- name: DB_PASSWORD\n  # Staging\n  value: swordfish\n",
+        "DB_PASSWORD: >-\n  swordfish\n",
+        'API_KEY = (\n    "swordfish"\n)\n',
+        "test: curl -u bob:swordfish localhost\n",
+        "test: mysqladmin ping -pswordfish\n",
+    ],
+)
+def test_a_credential_without_a_name_on_its_line_is_never_context(text):
+    diff = file_diff("a", text, f"{text}OMP=1\n")
+    assert "swordfish" not in diff.text and "+OMP=1" in diff.shown
 
 
 def test_a_credential_on_a_changed_line_is_not_shown():
@@ -276,9 +361,9 @@ def test_a_credential_on_a_changed_line_is_not_shown():
 
 
 def test_a_docker_run_line_is_changed_as_text():
-    line = "docker run -it --cpu-quota=50000 -e A='b c' --env OMP=8 my-app uvicorn a:b"
+    line = "docker run -it --cpus 2 -e A='b c' --env OMP=8 my-app uvicorn a:b"
     environment = environment_of(f"docker_run: {line}\nmodel: builtin:stem", {})
-    changes = [THREADS, SetVariable("V", "a b"), SetLimit("cpus", "2"), WORKERS]
+    changes = [THREADS, SetVariable("V", "a b"), WORKERS]
     patch = make_patch(PatchTarget.of(environment), changes)
     assert patch.run_line == "docker run -it --cpus 2 -e A='b c' -e OMP=1 -e 'V=a b' my-app uvicorn a:b --workers 2"  # fmt: skip
     with patched_environment(environment, patch, "patched") as patched:
@@ -294,25 +379,25 @@ def test_a_change_with_no_file_is_handed_back():
 def test_a_project_is_patched_where_each_value_takes_effect_and_only_in_the_copy():
     files = {
         "compose.yaml": "services:\n  app:\n    build: .\n    cpus: 1\n    env_file: app.env\n    environment: &env {A: b}\n  other:\n    image: x\n    environment: *env\n",
-        "compose.override.yaml": "services:\n  app:\n    cpus: 3\n",
+        "compose.override.yaml": "services:\n  app:\n    cpus: 2\n    environment: [OMP=4]\n",
         "app.env": "OMP='8' # cores\n",
         "Dockerfile": 'FROM x\nWORKDIR /srv\nCOPY . .\nCMD ["./start.sh"]\n',
         "start.sh": "#!/bin/sh\nexec uvicorn app:app\n",
-        "app.py": "threads = 8\n",
+        "app.py": "threads(8)\n",
     }  # fmt: skip
     environment = environment_of("compose: compose.yaml:app\nprogram: python app.py", files)
     target = PatchTarget.of(environment)
-    source = SetAssignment(target.source_of("/srv/app.py"), 1, "threads", "1")
-    changes = [THREADS, SetVariable("A", "c"), SetLimit("cpus", "2"), WORKERS, source]
+    source = SetArgument(target.source_of("/srv/app.py"), 1, "threads", None, "1", 0)
+    changes = [THREADS, SetVariable("A", "c"), WORKERS, source]
     patch = make_patch(target, changes)
-    assert {file.name for file in patch.contents} == files.keys() - {"Dockerfile"}
+    assert {file.name for file in patch.contents} == files.keys() - {"Dockerfile", "app.env"}
     assert "The service other shares" in patch.notes[0]
     with patched_environment(environment, patch, "patched") as patched:
         settings = patched.settings
         copy = Path(settings.dockerfile.context)
         assert (settings.cpus, settings.variables["OMP"], settings.variables["A"]) == (2, "1", "c")
         assert Path(settings.program.folder) == copy
-        assert (copy / "app.py").read_text() == "threads = 1\n"
+        assert (copy / "app.py").read_text() == "threads(1)\n"
     assert not copy.exists()
     assert {name: Path(name).read_text() for name in files} == files
 
@@ -321,10 +406,9 @@ def test_the_named_container_of_a_manifest_is_measured_with_its_patch():
     second = "  - image: y\n    name: worker\n    resources: {limits: {cpu: 500m}}\n"
     spec = "kubernetes: pod.yaml:worker\nmodel: builtin:stem"
     environment = environment_of(spec, {"pod.yaml": POD + second})
-    patch = make_patch(PatchTarget.of(environment), [THREADS, SetLimit("cpus", "1.5")])
-    assert "+    resources: {limits: {cpu: 1500m}}" in patch.diff
+    patch = make_patch(PatchTarget.of(environment), [THREADS])
     with patched_environment(environment, patch, "patched") as patched:
-        assert (patched.settings.cpus, patched.settings.variables["OMP"]) == (1.5, "1")
+        assert (patched.settings.cpus, patched.settings.variables["OMP"]) == (0.5, "1")
 
 
 @pytest.mark.usefixtures("compose")
@@ -341,3 +425,39 @@ def test_a_container_without_a_script_gets_a_new_file(source, added):
     assert added in applied(target, change).diff
     with pytest.raises(CannotPatch, match="exists already"):
         make_patch(target, [change])
+
+
+def test_the_copy_has_its_own_links_and_empty_folders(project):
+    for name in ("releases/2", "out/frames"):
+        Path(name).mkdir(parents=True)
+    write({"releases/2/app.py": "f(8)\n"})
+    Path("current").symlink_to("releases/2")
+    target = PatchTarget(program_folder=project)
+    patch = make_patch(target, [SetArgument(Path("current/app.py"), 1, "f", None, "1", 0)])
+    with patched_copy(target, patch) as copy:
+        assert (copy.folder / "current/app.py").read_text() == "f(1)\n"
+        assert (copy.folder / "out/frames").resolve(strict=True) == copy.folder / "out/frames"
+    assert Path("current/app.py").read_text() == "f(8)\n"
+
+
+@pytest.mark.usefixtures("compose")
+def test_a_new_file_is_not_written_to_the_users_empty_build_context():
+    Path("context").mkdir()
+    service = "services:\n  app:\n    build: {context: context, dockerfile: ../Dockerfile}\n"
+    files = {"compose.yaml": service, "Dockerfile": "FROM x\n"}
+    target = PatchTarget.of(environment_of("compose: compose.yaml\nprogram: python -m app", files))
+    with patched_copy(target, make_patch(target, [AddSiteCode("print(1)")])) as copy:
+        assert (copy.folder / "context/python-startup/sitecustomize.py").is_file()
+    assert not any(Path("context").iterdir())
+
+
+@pytest.mark.usefixtures("compose")
+def test_a_linked_compose_file_keeps_its_folder_and_its_env_file():
+    Path("deploy").mkdir()
+    Path("compose.yaml").symlink_to("deploy/production.yaml")
+    files = {"deploy/production.yaml": f"{SERVICE}    env_file: app.env\n", "app.env": "OMP=8\n"}
+    environment = environment_of("compose: compose.yaml\nmodel: builtin:stem", files)
+    patch = make_patch(PatchTarget.of(environment), [THREADS])
+    assert [file.name for file in patch.contents] == ["production.yaml"]
+    with patched_environment(environment, patch, "patched") as patched:
+        assert patched.settings.variables["OMP"] == "1"

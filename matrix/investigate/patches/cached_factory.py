@@ -19,6 +19,7 @@ _OPTION_FUNCTIONS = (
     "Core",
 )
 _MAX_CACHED_MODELS = 64
+_LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.comprehension)
 
 
 def _bindings(scope: ast.AST) -> Counter[str]:
@@ -41,6 +42,11 @@ def _bindings(scope: ast.AST) -> Counter[str]:
 
 def _names(node: ast.AST) -> set[str]:
     return {child.id for child in ast.walk(node) if isinstance(child, ast.Name)}
+
+
+def _owner(node: ast.AST) -> ast.AST | None:
+    """Returns `a` for the expressions `a.b` and `a[0]`."""
+    return node.value if isinstance(node, ast.Attribute | ast.Subscript) else None
 
 
 def _root_name(node: ast.AST) -> str | None:
@@ -66,7 +72,7 @@ def _constants(code: PythonText) -> set[str]:
     for node in ast.walk(code.tree):
         if isinstance(node, ast.Global):
             changing.update(node.names)
-        elif isinstance(node, ast.For | ast.While) and node in code.tree.body:
+        elif isinstance(node, _LOOPS) and code.scope_of(node) is code.tree:
             changing.update(_bindings(node))
         elif isinstance(node, ast.stmt) and node not in code.tree.body:
             is_binding = any(isinstance(target, ast.Name) for target in assigned_targets(node))
@@ -74,6 +80,33 @@ def _constants(code: PythonText) -> set[str]:
     counts = _bindings(code.tree)
     once = {name for name, count in counts.items() if count == 1 or name in imported}
     return (once | (set(dir(builtins)) - set(counts))) - changing
+
+
+def _is_impure_call(node: ast.AST) -> bool:
+    pure = (*_PURE_FUNCTIONS, *_OPTION_FUNCTIONS)
+    return isinstance(node, ast.Call) and last_name(node.func) not in pure
+
+
+def _reads_changing_state(code: PythonText, node: ast.AST, created: set[str | None]) -> bool:
+    """Returns whether a node reads a part of an object that other code may change.
+
+    Flask's `request.args["model"]` is such a part, although the name `request` is never assigned.
+    """
+    if not isinstance(node, ast.Attribute | ast.Subscript):
+        return False
+    parent, root = next(code.ancestors(node)), _root_name(node)
+    is_inner_part = node in (getattr(parent, "func", None), _owner(parent))
+    is_command_line = any(
+        isinstance(statement, ast.Assign)
+        and root in map(last_name, statement.targets)
+        and last_name(getattr(statement.value, "func", statement)) == "parse_args"
+        for statement in ast.walk(code.tree)
+    )
+    if is_inner_part or is_command_line or root in (*created, "os", "sys", "Path"):
+        return False
+    # By convention, a name in capitals is a constant.
+    name = last_name(node.value if isinstance(node, ast.Subscript) else node) or ""
+    return not (name.isupper() or (root or "").isupper())
 
 
 def _setup_statements(code: PythonText, call: ast.Call, top: ast.stmt) -> list[ast.stmt]:
@@ -112,10 +145,10 @@ def _require_constant(
             reason = f"`{node.id}` may differ from one call to the next"
         elif isinstance(node, ast.Name) and node.id in prepared & used_elsewhere:
             reason = f"other code uses `{node.id}`"
-        elif isinstance(node, ast.Await | ast.NamedExpr | ast.Yield) or (
-            isinstance(node, ast.Call)
-            and node is not call
-            and last_name(node.func) not in (*_PURE_FUNCTIONS, *_OPTION_FUNCTIONS)
+        elif isinstance(node, ast.expr) and (
+            isinstance(node, ast.Await | ast.NamedExpr | ast.Yield)
+            or (node is not call and _is_impure_call(node))
+            or _reads_changing_state(code, node, created)
         ):
             reason = f"`{code.source(node)}` may differ from one call to the next"
         else:

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from matrix.errors import MatrixError
 
@@ -19,14 +18,14 @@ def _require_match(pattern: str, text: str, kind: str) -> None:
 
 @dataclass(frozen=True)
 class SetVariable:
-    """Sets an environment variable, or unsets it if `value` is None."""
+    """Sets an environment variable."""
 
     name: str
-    value: str | None
+    value: str
 
     def __post_init__(self) -> None:
         _require_match(r"[A-Za-z_]\w*", self.name, "name of a variable")
-        _require_match(r"[^\x00-\x1f]*", self.value or "", "value of one line")
+        _require_match(r"[^\x00-\x1f]*", self.value, "value of one line")
 
 
 @dataclass(frozen=True)
@@ -43,18 +42,6 @@ class SetFlag:
     def __post_init__(self) -> None:
         _require_match(r"-[\w.-]+", self.flag, "flag")
         _require_match(r"[^\x00-\x1f]*", self.value, "value of one line")
-
-
-@dataclass(frozen=True)
-class SetLimit:
-    """Changes a limit of the container, or removes it if `value` is None."""
-
-    setting: Literal["cpus", "cpuset", "memory", "shm"]
-    # The value as a spec writes it, such as `1.5` or `512m`.
-    value: str | None
-
-    def __post_init__(self) -> None:
-        _require_match(r"\d[\w.,-]*", self.value or "0", "limit")
 
 
 @dataclass(frozen=True)
@@ -87,16 +74,6 @@ class SetArgument:
 
 
 @dataclass(frozen=True)
-class SetAssignment:
-    """Changes the value that a line assigns to a variable or an attribute called `name`."""
-
-    file: Path
-    line: int
-    name: str
-    value: str
-
-
-@dataclass(frozen=True)
 class SetSessionOption:
     """Sets an option of the `InferenceSession` that a line creates.
 
@@ -121,6 +98,6 @@ class CreateOnce:
     is_thread_safe: bool = False
 
 
-DeploymentChange = SetVariable | SetFlag | SetLimit
-SourceChange = AddStartupCode | SetArgument | SetAssignment | SetSessionOption | CreateOnce
+DeploymentChange = SetVariable | SetFlag
+SourceChange = AddStartupCode | SetArgument | SetSessionOption | CreateOnce
 FileChange = DeploymentChange | SourceChange | AddSiteCode

@@ -1,5 +1,6 @@
 """Finds the edit that sets a flag, in a list of arguments or in shell text."""
 
+import itertools
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -12,8 +13,14 @@ from matrix.spec.scripts.script import ParsedScript, ScriptSyntaxError
 
 _REDIRECTION = re.compile(r"\d?[<>]")
 _SHELL = re.compile(r"(.*/)?(ba|da|a|z)?sh")
-# These commands may mention a program without starting it.
-_OTHER_COMMANDS = ("echo", "printf", "pip", "pip3", "pkill", "pgrep", "killall", "which", "chmod")
+_BEFORE_COMMAND = re.compile(r"if|elif|then|else|while|until|do|!|\{|\w+=.*", re.DOTALL)
+# These commands start the program that one of their arguments names.
+_LAUNCHER = re.compile(
+    r"exec|env|nohup|nice|time|timeout|setsid|stdbuf|taskset|numactl|sudo|gosu|su-exec|setpriv"
+    r"|tini|dumb-init|python[\d.]*|uv|uvx|poetry|pipenv|pdm|pixi|conda|mamba|micromamba"
+    r"|ddtrace-run|opentelemetry-instrument|newrelic-admin|wait-for.*|(ba|da|a|z)?sh"
+)
+_INSTALL_WORDS = frozenset({"pip", "install", "add"})
 
 
 @dataclass(frozen=True)
@@ -85,7 +92,7 @@ def flag_edit(words: Sequence[str], change: SetFlag, may_continue: bool = False)
             script = with_flag(words[index], change)
             return None if script is None else WordEdit(index, script)
     names = [word.rpartition("/")[2] for word in words]
-    if change.program in names and names[0] not in _OTHER_COMMANDS:
+    if change.program in names:
         start = names.index(change.program) + 1
     elif may_continue and words and words[0].startswith("-"):
         start = 0
@@ -96,10 +103,24 @@ def flag_edit(words: Sequence[str], change: SetFlag, may_continue: bool = False)
     return _existing_flag(words[:end], start, change) or added
 
 
+def _may_start(words: list[ShellWord], program: str, text: str) -> bool:
+    """Returns False for a command that can only mention a program, such as `mkdir /log/uvicorn`."""
+    command = list(itertools.dropwhile(lambda word: _BEFORE_COMMAND.fullmatch(word.raw), words))
+    names = [word.value.rpartition("/")[2] for word in command]
+    is_case_pattern = len(words) == 1 and text[words[0].end :].lstrip(" ").startswith((")", "|"))
+    if not names or is_case_pattern:
+        return False
+    is_launcher = _LAUNCHER.fullmatch(names[0]) and not _INSTALL_WORDS.intersection(names)
+    return names[0] == program or bool(is_launcher)
+
+
 def with_flag(text: str, change: SetFlag, may_continue: bool = False) -> str | None:
     """Returns shell text with the flag set, or None if the text does not start the program."""
-    edited = None
-    for words in reversed(list(shell_commands(text))):
+    edited, commands = None, list(shell_commands(text))
+    # A single command starts the program, whatever launcher it uses.
+    if len(commands) > 1:
+        commands = [words for words in commands if _may_start(words, change.program, text)]
+    for words in reversed(commands):
         if not (edit := flag_edit([word.value for word in words], change, may_continue)):
             continue
         word, current = words[edit.index], text if edited is None else edited

@@ -102,20 +102,6 @@ class DockerfileEditor(SettingsEditor):
         self._append(f"COPY {name} /opt/{name}\nENV PYTHONPATH={path}\n")
         return Path(self._config.context or self._draft.path.parent, name)
 
-    def remove_variable(self, name: str) -> None:
-        while definitions := self._definitions(name):
-            instruction, word = definitions[0]
-            text, offsets = self._draft.text, self._offsets(instruction)
-            before, after = instruction.rest[: word.start].rstrip(), instruction.rest[word.end :]
-            if before:
-                start, end = offsets[len(before) - 1] + 1, offsets[word.end - 1] + 1
-            elif after.strip():
-                start, end = offsets[word.start], offsets[-len(after.lstrip())]
-            else:
-                start = offset_of_line(text, instruction.line)
-                end = offset_of_line(text, instruction.lines[-1][0] + 1)
-            self._draft.text = splice(text, start, end)
-
     def _command_instructions(self) -> list[DockerfileInstruction]:
         """Returns the ENTRYPOINT and the CMD that take effect, in that order."""
         last = {instruction.name: instruction for instruction in self.instructions()}

@@ -1,9 +1,9 @@
-"""Defines the interface of every place that can set a variable, a flag or a limit."""
+"""Defines the interface of every place that can set a variable or a flag."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from matrix.investigate.patches.changes import SetFlag, SetLimit
+from matrix.investigate.patches.changes import SetFlag
 
 
 class SettingsEditor(ABC):
@@ -16,16 +16,8 @@ class SettingsEditor(ABC):
     def set_variable(self, name: str, value: str) -> None: ...
 
     @abstractmethod
-    def remove_variable(self, name: str) -> None:
-        """Removes a variable for which `sets_variable` is true."""
-
-    @abstractmethod
     def set_flag(self, change: SetFlag) -> bool:
         """Returns False, and changes nothing, if the command is not written here."""
-
-    def set_limit(self, change: SetLimit) -> bool:
-        """Returns False, and changes nothing, if this format has no such limit."""
-        return False
 
     def add_python_folder(self, name: str) -> Path | None:
         """Puts a new folder of the project first on the container's PYTHONPATH.

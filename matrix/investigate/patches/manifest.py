@@ -3,19 +3,16 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from fractions import Fraction
 
-from matrix.investigate.patches.changes import CannotPatch, SetFlag, SetLimit
+from matrix.investigate.patches.changes import CannotPatch, SetFlag
 from matrix.investigate.patches.drafts import Drafts
 from matrix.investigate.patches.editor import SettingsEditor
 from matrix.investigate.patches.yaml_text import YamlPath, YamlText, children_of, text_of
 from matrix.spec.deployments.base import Deployment
-from matrix.spec.deployments.kubernetes.fields import ManifestField
-from matrix.spec.deployments.kubernetes.quantities import read_quantity
 
-_RESOURCES = {"cpus": "cpu", "memory": "memory"}
 # A container is at most this deep, in a CronJob inside a List.
 _MAX_DEPTH = 10
+_KEYS_ABOVE_A_CONTAINER = ("items", "spec", "template", "jobTemplate", "containers")
 
 
 def _escaped(value: str) -> str:
@@ -42,16 +39,11 @@ class ManifestEditor(SettingsEditor):
         lines = [child.start_mark.line + 1 for child in children_of(node).values()]
         return range(min(node.start_mark.line + 1, *lines), max(lines) + 1) if node else range(0)
 
-    def _amount(self, quantity: str) -> Fraction:
-        return read_quantity(ManifestField(quantity, "the resource", str(self._text.draft.path)))
-
     def _containers(self, path: YamlPath) -> Iterator[YamlPath]:
         for key in children_of(self._text.node(path)) if len(path) < _MAX_DEPTH else ():
             if path[-1:] == ("containers",):
                 yield (*path, key)
-            elif isinstance(key, int) or key in (
-                *("items", "spec", "template", "jobTemplate", "containers"),
-            ):
+            elif isinstance(key, int) or key in _KEYS_ABOVE_A_CONTAINER:
                 yield from self._containers((*path, key))
 
     def _entries(self, name: str) -> list[YamlPath]:
@@ -64,37 +56,15 @@ class ManifestEditor(SettingsEditor):
         return f"env.{name}" in self._deployment.flat_settings
 
     def set_variable(self, name: str, value: str) -> None:
-        for entry in self._entries(name)[:1]:
-            self._text.set((*entry, "value"), _escaped(value))
-            self._text.remove((*entry, "valueFrom"))
-            return
-        env = (*self._container, "env")
-        count = len(children_of(self._text.node(env)))
-        self._text.set((*env, count), {"name": name, "value": _escaped(value)})
-
-    def remove_variable(self, name: str) -> None:
-        if not self._entries(name):
-            raise CannotPatch(f"{name} comes from `envFrom`, which other containers may share.")
-        for entry in self._entries(name):
-            self._text.remove(entry)
+        env, entries = (*self._container, "env"), self._entries(name)
+        if not entries:
+            count = len(children_of(self._text.node(env)))
+            self._text.set((*env, count), {"name": name, "value": _escaped(value)})
+        elif self._text.node((*entries[0], "valueFrom")):
+            self._text.replace_entry((*entries[0], "valueFrom"), "value", _escaped(value))
+        else:
+            self._text.set((*entries[0], "value"), _escaped(value))
 
     def set_flag(self, change: SetFlag) -> bool:
         lists = [(*self._container, key) for key in ("command", "args")]
         return self._text.set_flag(lists, replace(change, value=_escaped(change.value)))
-
-    def set_limit(self, change: SetLimit) -> bool:
-        if not (resource := _RESOURCES.get(change.setting)):
-            return False
-        limit, request = (
-            (*self._container, "resources", kind, resource) for kind in ("limits", "requests")
-        )
-        if change.value is None:
-            self._text.remove(limit)
-            return True
-        old, requested = (self._amount(text_of(self._text.node(path))) for path in (limit, request))
-        new = self._deployment.written_value(change.setting, change.value) or change.value
-        self._text.set(limit, new, may_be_number=True)
-        # A request may not exceed its limit. A request that equals it keeps the pod's QoS class.
-        if requested and (requested == old or requested > self._amount(new)):
-            self._text.set(request, new, may_be_number=True)
-        return True

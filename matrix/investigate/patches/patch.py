@@ -82,15 +82,9 @@ def _place(
     editors = scripts + container
     if isinstance(change, SetFlag):
         return any(editor.set_flag(change) for editor in editors)
-    if not isinstance(change, SetVariable):
-        return any(editor.set_limit(change) for editor in editors)
     setters = [editor for editor in editors if editor.sets_variable(change.name)]
-    if change.value is None:
-        for editor in setters:
-            editor.remove_variable(change.name)
-        return bool(setters)
-    for editor in (setters + container + scripts)[:1]:
-        editor.set_variable(change.name, change.value)
+    if editors:
+        (setters + container + scripts)[0].set_variable(change.name, change.value)
     return bool(editors)
 
 

@@ -14,7 +14,7 @@ from matrix.investigate.patches.patch import Patch
 from matrix.investigate.patches.target import PatchTarget
 from matrix.machine.cache_and_lock import cache_folder
 from matrix.machine.writable import require_writable_cache
-from matrix.spec.project import MAX_PROJECT_FILES
+from matrix.spec.project import MAX_PROJECT_FILES, is_generated_folder
 from matrix.workload.program_folder import project_files
 
 # A larger file, such as a model, is hard-linked if the file system allows it.
@@ -34,13 +34,15 @@ class ProjectCopy:
 
     def path_of(self, path: Path | str) -> Path:
         """Returns the copy of a file or folder. A path outside the project stays as it is."""
-        path = Path(path).resolve()
+        path = Path(path)
+        # A link to a file keeps its place, because relative paths in the file start from there.
+        link = path.parent.resolve() / path.name
+        path = link if link.is_file() and link.is_relative_to(self.original) else path.resolve()
         is_inside = path.is_relative_to(self.original)
         return self.folder / path.relative_to(self.original) if is_inside else path
 
 
 def _copy_file(source: Path, copy: Path) -> None:
-    copy.parent.mkdir(parents=True, exist_ok=True)
     if source.stat().st_size > _MAX_COPIED_BYTES:
         with contextlib.suppress(OSError):
             os.link(source.resolve(), copy)
@@ -57,18 +59,31 @@ def _link_missing_entries(original: Path, copy: Path) -> None:
                 (copy / entry.name).symlink_to(entry.resolve(), entry.is_dir())
 
 
-def _copy_project(root: Path, folder: Path, names: list[str]) -> None:
-    folder.mkdir(parents=True)
-    for name in names:
-        source = root / name
+def _subfolders(root: Path) -> Iterator[Path]:
+    """Yields the relative paths of a project's folders, including empty folders and links."""
+    for parent, names, _ in os.walk(root):
+        names[:] = [name for name in names if not is_generated_folder(Path(parent, name))]
+        yield from (Path(parent, name).relative_to(root) for name in names)
+
+
+def _copy_project(root: Path, folder: Path, files: set[Path]) -> None:
+    # A link to the user's own folder would hide the patch, and would be broken in an image.
+    entries = sorted({*files, *_subfolders(root)})
+    folders = {Path(), *(parent for entry in entries for parent in entry.parents)}
+    for entry in entries:
+        source, copy = root / entry, folder / entry
+        copy.parent.mkdir(parents=True, exist_ok=True)
         if source.is_symlink() and source.resolve().is_relative_to(root):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).symlink_to(os.path.relpath(source.resolve(), source.parent))
-        else:
-            _copy_file(source, folder / name)
-    for relative in {parent for name in names for parent in Path(name).parents}:
-        shutil.copymode(root / relative, folder / relative)
-        (folder / relative).chmod((folder / relative).stat().st_mode | 0o700)
+            copy.symlink_to(os.path.relpath(source.resolve(), source.parent), source.is_dir())
+        elif source.is_file():
+            _copy_file(source, copy)
+        elif source.is_dir() and not source.is_symlink():
+            folders.add(entry)
+    for relative in sorted(folders):
+        (folder / relative).mkdir(parents=True, exist_ok=True)
+    for relative in folders:
+        if (root / relative).exists():
+            (folder / relative).chmod((root / relative).stat().st_mode | 0o700)
         _link_missing_entries(root / relative, folder / relative)
     for original, copy in zip(root.parents[:_LINKED_LEVELS], folder.parents, strict=False):
         _link_missing_entries(original, copy)
@@ -89,13 +104,12 @@ def patched_copy(target: PatchTarget, patch: Patch) -> Iterator[ProjectCopy]:
     with tempfile.TemporaryDirectory(prefix="patched-", dir=cache_folder("files")) as scratch:
         # Compose names a project's volumes after its folder, so the copy keeps the folder's name.
         folder = Path(scratch, *root.parts[1:][-_LINKED_LEVELS - 1 :] or ["root"]).resolve()
-        changed = [file.relative_to(root).as_posix() for file in patch.contents if file.exists()]
-        _copy_project(root, folder, sorted({*names, *changed}))
+        changed = (file.relative_to(root) for file in patch.contents)
+        _copy_project(root, folder, {*map(Path, names), *changed})
         copy = ProjectCopy(root, folder, patch)
         for file, content in patch.contents.items():
             # The copy may be a hard link, so it is replaced and not written to.
             copy.path_of(file).unlink(missing_ok=True)
-            copy.path_of(file).parent.mkdir(exist_ok=True)
             copy.path_of(file).write_bytes(content)
             if file.exists():
                 shutil.copymode(file, copy.path_of(file))

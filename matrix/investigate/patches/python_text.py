@@ -61,6 +61,9 @@ class PythonText:
             node = self._parents[node]
             yield node
 
+    def scope_of(self, node: ast.AST) -> ast.AST:
+        return next(parent for parent in self.ancestors(node) if isinstance(parent, SCOPES))
+
     def statement_of(self, node: ast.AST) -> ast.stmt:
         return next(parent for parent in self.ancestors(node) if isinstance(parent, ast.stmt))
 
@@ -73,14 +76,18 @@ class PythonText:
                 if isinstance(child, ast.stmt) and isinstance(block, list) and child in block:
                     yield from reversed(block[: block.index(child)])
 
-    def calls(self, function: str) -> list[Located]:
+    def calls(self, function: str) -> list[ast.Call]:
         calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
         return sorted((call for call in calls if last_name(call.func) == function), key=self.span)
 
-    def assignments(self, name: str) -> list[Located]:
-        statements = (node for node in ast.walk(self.tree) if isinstance(node, ast.stmt))
-        found = (node for node in statements if name in map(last_name, assigned_targets(node)))
-        return sorted(found, key=self.span)
+    def module_of(self, call: ast.Call) -> str | None:
+        """Returns the top-level package from which the file imports the called function."""
+        name = ast.unparse(call.func).partition(".")[0]
+        for node in ast.walk(self.tree):
+            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                if name == (alias.asname or alias.name).partition(".")[0]:
+                    return (getattr(node, "module", None) or alias.name).partition(".")[0]
+        return None
 
     def unused_name(self, name: str) -> str:
         while re.search(rf"\b{name}\b", self.draft.text):

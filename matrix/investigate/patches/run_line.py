@@ -2,15 +2,11 @@
 
 import shlex
 
-from matrix.investigate.patches.changes import CannotPatch, SetFlag, SetLimit
+from matrix.investigate.patches.changes import CannotPatch, SetFlag
 from matrix.investigate.patches.command_words import ShellWord, shell_commands, with_flag
 from matrix.investigate.patches.drafts import splice
 from matrix.investigate.patches.editor import SettingsEditor
-from matrix.spec.deployments.docker_run import FLAGS
 from matrix.spec.deployments.run_flags import includes_image, split_flags
-
-# Docker refuses these flags beside --cpus.
-_QUOTA_FLAGS = ("cpu-quota", "cpu-period")
 
 
 class RunLineEditor(SettingsEditor):
@@ -37,16 +33,6 @@ class RunLineEditor(SettingsEditor):
             raise CannotPatch("the docker run line is not one command of a POSIX shell.")
         return flags, words[0]
 
-    def _replace(self, spans: list[tuple[int, int]], words: list[str]) -> None:
-        """Removes flags, and puts the new words in place of the last flag or before the image."""
-        new = shlex.join(words)
-        if new and not spans:
-            start = self._parse()[1].start
-            self.line = splice(self.line, start, start, f"{new} ")
-        for start, end in reversed(spans):
-            self.line = splice(self.line, start, end + (not new and self.line[end] == " "), new)
-            new = ""
-
     def _variable_spans(self, name: str) -> list[tuple[int, int]]:
         return [
             (start, end)
@@ -58,20 +44,16 @@ class RunLineEditor(SettingsEditor):
         return bool(self._variable_spans(name))
 
     def set_variable(self, name: str, value: str) -> None:
-        self._replace(self._variable_spans(name), ["-e", f"{name}={value}"])
-
-    def remove_variable(self, name: str) -> None:
-        self._replace(self._variable_spans(name), [])
+        new = shlex.join(["-e", f"{name}={value}"])
+        # If a variable is given twice, the last value counts.
+        if spans := self._variable_spans(name):
+            self.line = splice(self.line, *spans[-1], new)
+        else:
+            image = self._parse()[1].start
+            self.line = splice(self.line, image, image, f"{new} ")
 
     def set_flag(self, change: SetFlag) -> bool:
         start = self._parse()[1].end
         edited = with_flag(self.line[start:], change, may_continue=True)
         self.line = self.line if edited is None else self.line[:start] + edited
         return edited is not None
-
-    def set_limit(self, change: SetLimit) -> bool:
-        flag = FLAGS[change.setting]
-        names = (flag.lstrip("-"), *(_QUOTA_FLAGS if change.setting == "cpus" else ()))
-        spans = [(start, end) for name, _, start, end in self._parse()[0] if name in names]
-        self._replace(spans, [flag, change.value] if change.value else [])
-        return True

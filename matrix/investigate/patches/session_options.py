@@ -1,6 +1,7 @@
 """Sets an option of an onnxruntime session, in the code that creates the session."""
 
 import ast
+import itertools
 import json
 
 from matrix.investigate.patches.changes import CannotPatch, SetSessionOption
@@ -34,6 +35,26 @@ def _existing_value(code: PythonText, call: ast.Call, options: str, option: str)
     return None
 
 
+def _require_unconditional(code: PythonText, call: ast.Call) -> None:
+    """Raises CannotPatch if lines before the call's statement would run when the call does not."""
+    statement = code.statement_of(call)
+    for node in itertools.takewhile(lambda node: node is not statement, code.ancestors(call)):
+        if isinstance(node, ast.IfExp | ast.BoolOp | ast.Lambda):
+            raise CannotPatch(f"no code can be added before the call on line {call.lineno}.")
+
+
+def _is_always_created(code: PythonText, call: ast.Call, options: str) -> bool:
+    """Returns whether the options cannot be None, as an optional parameter can."""
+    values = [
+        getattr(node, "value", None)
+        for node in ast.walk(code.tree)
+        if options in map(ast.unparse, assigned_targets(node))
+    ]
+    parameters = [node.arg for node in ast.walk(code.scope_of(call)) if isinstance(node, ast.arg)]
+    is_parameter = code.scope_of(call) is not code.tree and options in parameters
+    return bool(values) and not is_parameter and all(isinstance(v, ast.Call) for v in values)
+
+
 def set_session_option(code: PythonText, call: ast.Call, change: SetSessionOption) -> None:
     is_qualified = isinstance(call.func, ast.Attribute)
     module = code.source(call.func.value) if isinstance(call.func, ast.Attribute) else _MODULE
@@ -47,6 +68,9 @@ def set_session_option(code: PythonText, call: ast.Call, change: SetSessionOptio
     if not needs_import and (old := _existing_value(code, call, options, change.option)):
         code.replace(old, value)
         return
+    _require_unconditional(code, call)
+    if is_named and not _is_always_created(code, call, options):
+        raise CannotPatch(f"the session's options on line {call.lineno} may be None.")
     statement = code.statement_of(call)
     lines = [
         f"{options}.{_ADD_ENTRY}({json.dumps(change.option)}, {value})"

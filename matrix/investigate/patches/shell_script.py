@@ -10,7 +10,7 @@ from matrix.investigate.patches.command_words import (
     shell_commands,
     with_flag,
 )
-from matrix.investigate.patches.drafts import FileDraft, line_start, next_line_start, splice
+from matrix.investigate.patches.drafts import FileDraft, splice
 from matrix.investigate.patches.editor import SettingsEditor
 
 _BEFORE_ASSIGNMENTS = re.compile(r"export|env|exec|then|else|do|\{|\w+=.*", re.DOTALL)
@@ -32,36 +32,30 @@ class ShellScriptEditor(SettingsEditor):
             and all(_BEFORE_ASSIGNMENTS.fullmatch(before.raw) for before in words[:index])
         ][::-1]
 
+    def _starts_the_program(self, words: list[ShellWord]) -> bool:
+        """Returns whether the words are the script's last command, and run a program."""
+        runs_program = not all(_BEFORE_ASSIGNMENTS.fullmatch(word.raw) for word in words)
+        return runs_program and words == list(shell_commands(self._draft.text))[-1]
+
     def sets_variable(self, name: str) -> bool:
         return bool(self._assignments(name))
 
     def set_variable(self, name: str, value: str) -> None:
         text, assignments = self._draft.text, self._assignments(name)
-        for word, _ in assignments:
+        is_exported = False
+        for word, words in assignments:
+            is_top_level = text[: words[0].start][-1:] in ("", "\n")
+            is_exported |= is_top_level and words[0].raw == "export"
             written = quoted_like(word.raw.partition("=")[2], value)
             text = splice(text, word.start, word.end, f"{name}={written}")
-        if not assignments:
+            if self._starts_the_program(words):
+                self._draft.text = text
+                return
+        # Any other assignment may be skipped, or may not reach the program's environment.
+        if not is_exported:
             header = _HEADER.match(text)
             end = header.end() if header else 0
             text = splice(text, end, end, f"export {name}={shlex.quote(value)}\n")
-        self._draft.text = text
-
-    def remove_variable(self, name: str) -> None:
-        text = self._draft.text
-        for word, words in self._assignments(name):
-            others = [other.raw for other in words if other != word]
-            start, end = line_start(text, words[0].start), next_line_start(text, word.end)
-            if set(others) - {"export", "then", "else", "do", "{"}:
-                if text[word.end] == " ":
-                    text = splice(text, word.start, word.end + 1)
-                else:
-                    text = splice(text, len(text[: word.start].rstrip(" ")), word.end)
-            elif others[:1] in ([], ["export"]) and (start, end - 1) == (words[0].start, word.end):
-                text = splice(text, start, end)
-            else:
-                # The command may be the only one in its block, and a block cannot be empty.
-                first = words[-2] if others[-1:] == ["export"] else word
-                text = splice(text, first.start, word.end, f"unset {name}")
         self._draft.text = text
 
     def set_flag(self, change: SetFlag) -> bool:

@@ -1,6 +1,7 @@
 """Finds the files of the user that control an environment."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,7 @@ from matrix.spec.scripts import dockerfile
 from matrix.spec.scripts.script import ParsedScript, ScriptSyntaxError
 from matrix.workload.program_folder import script_path
 
+_SHELL_SHEBANG = re.compile(rb"#!\s*\S*/(env\s+(-S\s+)?)?(ba|da|a|k|z)?sh(\s|$)")
 # The editor for each kind of deployment. An existing container has nothing to edit.
 DEPLOYMENT_EDITORS: dict[str, Callable[[Drafts, Deployment], SettingsEditor]] = {
     "compose": ComposeEditor,
@@ -75,7 +77,7 @@ class PatchTarget:
             if file and file not in self.shell_scripts:
                 with file.open("rb") as script:
                     first_line = script.readline(200).rstrip()
-                if file.suffix == ".sh" or (first_line[:2] == b"#!" and b"sh" in first_line):
+                if file.suffix == ".sh" or _SHELL_SHEBANG.match(first_line):
                     self.shell_scripts.insert(0, file)
 
     def source_of(self, path: str) -> Path | None:

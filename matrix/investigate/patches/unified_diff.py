@@ -16,6 +16,15 @@ _CONTEXT_LINES = 3
 _NAMED_VALUE = re.compile(
     r"""([\w.-]{1,80})["'\]]*(?:\s*[=:]\s*|["'],\s*|\s+)(?=["']*([^\s"',]*))"""
 )
+_MANIFEST_NAME = re.compile(r"""\bname: *["']?([\w.-]+)""")
+# A line that ends with a name whose value is on the next line.
+_OPEN_NAME = re.compile(
+    r"""(?:(?<![\w-])(--?[\w-]+)["']?,?\s*\\?  # A flag in a list, or before a line continuation
+        |(?<![\w.-])([\w.-]+)["']?\s*[:=]\s*[>|(\\][+-]?  # A YAML block, or Python in parentheses
+    )\s*(?:\#.*)?$""",
+    re.VERBOSE,
+)
+_LOGIN_FLAG = re.compile(r"\s(-u|--user)[ =]?\S+:\D|\b(mysql|mariadb).*\s-p\S|redis-cli.*\s-a\s")
 _ENCODED_LINE = re.compile(r"\s*[\w+/=-]{40,}\s*")
 
 
@@ -28,14 +37,25 @@ class FileDiff:
     lacks_context: bool
 
 
+def _name_on_another_line(lines: list[str], index: int) -> str | None:
+    """Returns the name of the variable or flag whose value is this line."""
+    if re.match(r"\s*- +value:", lines[index]):
+        neighbours = range(index + 1, len(lines))
+    else:
+        neighbours = range(index - 1, -1, -1)
+    code = (lines[n] for n in neighbours if lines[n].strip()[:1] not in ("", "#"))
+    pattern = _MANIFEST_NAME if "value:" in lines[index] else _OPEN_NAME
+    match = pattern.search(next(code, ""))
+    return "".join(match.groups("")) if match else None
+
+
 def _is_private(lines: list[str], index: int) -> bool:
     """Returns whether a line may hold a credential."""
     line = lines[index]
-    if secrets.redact(line) != line or secrets.CREDENTIALS.search(line):
+    if secrets.redact(line) != line or secrets.CREDENTIALS.search(line) or _LOGIN_FLAG.search(line):
         return True
-    # A manifest has a variable's name on one line and its value on the next.
-    name = re.search(r"""\bname: *["']?([\w.-]+)""", lines[index - 1]) if index else None
-    pairs = [(name[1], line.partition(":")[2].strip())] if name and "value:" in line else []
+    name = _name_on_another_line(lines, index)
+    pairs = [(name, re.sub(r"^[\s-]*(value:)?", "", line).strip())] if name else []
     is_assignment = re.search(r"[=:]|(?<!\w)--?\w|^\s*(ENV|ARG)\s", line)
     pairs += _NAMED_VALUE.findall(line) if is_assignment else []
     return bool(_ENCODED_LINE.fullmatch(line)) or any(

@@ -125,7 +125,7 @@ class YamlText:
     def _replace(self, start: int, end: int, new: str = "") -> None:
         self.draft.text = splice(self.draft.text, start, end, new)
 
-    def flow_text(self, node: yaml.Node) -> str:
+    def _flow_text(self, node: yaml.Node) -> str:
         """Returns a node on one line, with its aliases and merged keys written out."""
         budget = iter(range(_MAX_COPIED_NODES))
 
@@ -134,7 +134,8 @@ class YamlText:
                 raise CannotPatch(f"an anchor in {self.draft.path} is too large to write out.")
             items = children_of(node).items()
             if isinstance(node, yaml.MappingNode):
-                return "{" + ", ".join(f"{key}: {write(item)}" for key, item in items) + "}"
+                pairs = (f"{_scalar(str(key), in_flow=True)}: {write(item)}" for key, item in items)
+                return "{" + ", ".join(pairs) + "}"
             if isinstance(node, yaml.SequenceNode):
                 return "[" + ", ".join(write(item) for _, item in items) + "]"
             is_typed = re.search(r":(int|float|bool|null)$", node.tag)
@@ -152,13 +153,20 @@ class YamlText:
                 placeholder = self.node(path[:depth])
                 assert placeholder
                 self._replace(
-                    self._start(placeholder), self._end(placeholder), self.flow_text(node)
+                    self._start(placeholder), self._end(placeholder), self._flow_text(node)
                 )
             elif self._is_alias(node):
                 start, end = node.start_mark.index, node.end_mark.index
                 merged = f"{{<<: {self.draft.text[start:end]}}}"
                 is_mapping = isinstance(node, yaml.MappingNode)
-                self._replace(start, end, merged if is_mapping else self.flow_text(node))
+                self._replace(start, end, merged if is_mapping else self._flow_text(node))
+
+    def _flow_entry(self, key: str | None, value: YamlValue, style: str | None = None) -> str:
+        """Returns a mapping's entry on one line, or a list's item if `key` is None."""
+        # kubectl reads a file that starts with a brace as JSON.
+        if self.draft.text.lstrip().startswith("{"):
+            return json.dumps({key: value})[1:-1] if key else json.dumps(value)
+        return f"{key}: {_flow(value)}" if key else _flow(value, style)
 
     def _add(self, path: YamlPath, key: str | int, value: YamlValue) -> None:
         """Adds a key to a mapping, or an item at index `key` of a list."""
@@ -166,10 +174,11 @@ class YamlText:
         assert isinstance(node, yaml.CollectionNode)
         entries = list(_own_entries(node).values())
         name = key if isinstance(key, str) else None
-        before = entries[-1] if entries and name else entries[int(key) - 1] if entries else None
+        # The new entry follows `before`.
+        before = entries[-1 if name else int(key) - 1] if entries else None
         style = getattr(before[1], "style", None) if before and not name else None
         if node.flow_style:
-            entry = f"{name}: {_flow(value)}" if name else _flow(value, style)
+            entry = self._flow_entry(name, value, style)
             end = self._end(before[1]) if before else node.end_mark.index - 1
             self._replace(end, end, f", {entry}" if before else entry)
             return
@@ -203,46 +212,17 @@ class YamlText:
             if may_be_number and was_number and re.fullmatch(r"(0|[1-9]\d*)(\.\d+)?", str(value)):
                 new = str(value)
             start, end = self._start(node), self._end(node)
-            self._replace(min(start, end), end, new if start < end else f" {new}")
+            if start >= end:
+                # The value is empty. In a flow mapping such as {NAME}, the colon is missing too.
+                start, new = end, f" {new}" if self.draft.text[end - 1] in ":-" else f": {new}"
+            self._replace(start, end, new)
 
-    def remove(self, path: YamlPath) -> None:
-        """Removes an entry, including one that its mapping gets from an anchor."""
+    def replace_entry(self, path: YamlPath, key: str, value: str) -> None:
+        """Puts another key and value in the place of a mapping's entry."""
         self._detach(path[:-1])
-        parent = self.node(path[:-1])
-        entries = _own_entries(parent)
-        if not parent or path[-1] not in children_of(parent):
-            return
-        if path[-1] not in entries or len(entries) == 1:
-            remaining = copy.copy(parent)
-            remaining.value = [
-                (yaml.ScalarNode("", key), child)
-                for key, child in children_of(parent).items()
-                if key != path[-1]
-            ]
-            start = len(self.draft.text[: self._start(parent)].rstrip())
-            is_commented = "#" in self.draft.text[line_start(self.draft.text, start) : start]
-            start = self._start(parent) - 1 if is_commented else start
-            self._replace(
-                start, self._end(parent), f"  {self.flow_text(remaining)}"[not is_commented :]
-            )
-            return
-        self._remove_own(parent, list(entries).index(path[-1]))
-        # The removed key may have hidden a merged key.
-        if isinstance(path[-1], str):
-            self.remove(path)
-
-    def _remove_own(self, parent: yaml.Node, index: int) -> None:
-        entries, text = list(_own_entries(parent).values()), self.draft.text
-        start, end = entries[index][0].start_mark.index, self._end(entries[index][1])
-        is_flow = getattr(parent, "flow_style", False)
-        if isinstance(parent, yaml.SequenceNode) and not is_flow:
-            start = text.rindex("-", 0, start)
-        if not is_flow and not text[line_start(text, start) : start].strip():
-            self._replace(line_start(text, start), next_line_start(text, end))
-        elif index + 1 < len(entries):
-            self._replace(start, entries[index + 1][0].start_mark.index)
-        else:
-            self._replace(self._end(entries[index - 1][1]), end)
+        if not (entry := _own_entries(self.node(path[:-1])).get(path[-1])):
+            raise CannotPatch(f"`{path[-1]}` in {self.draft.path} comes from an anchor.")
+        self._replace(entry[0].start_mark.index, self._end(entry[1]), self._flow_entry(key, value))
 
     def set_shell_text(self, path: YamlPath, new: str) -> None:
         """Sets a command. A command that spans several lines keeps its line breaks if it can."""
@@ -258,6 +238,7 @@ class YamlText:
             shared += 1
         source, original = self.draft.text[start:end], self.draft.text
         added = " ".join(new_words[shared : shared + 1 + len(new_words) - len(old_words)])
+        # Try each occurrence of the first word that differs, until YAML reads the new command.
         for match in re.finditer(re.escape(old_words[shared]), source):
             self.draft.text = splice(original, start + match.start(), start + match.end(), added)
             try:

@@ -41,7 +41,9 @@ from matrix.investigate.tuning.server_command import runs_own_command, with_own_
 from matrix.spec.environment import Environment
 
 # A class, or a function with one of these words, returns the model rather than a result.
-_OPENS_A_MODEL = re.compile(r"[A-Z].*|.*(load|session|readNet|compile_model|pretrained).*")
+_OPENS_A_MODEL = re.compile(r"(?!Path$)[A-Z].*|.*(load|session|readNet|compile_model|pretrained).*")
+# Other packages, such as numba, have a `set_num_threads` that controls another pool.
+_POOL_PACKAGES = ("torch", "cv2")
 SourceLine = tuple[Path, int]
 
 
@@ -137,7 +139,7 @@ class PatchPlanner:
                 for function, position in tuning.thread_arguments.items()
                 if isinstance(position, int)
                 for file in self._python_files()
-                for line in lines_that_call(file, function)
+                for line in lines_that_call(file, function, _POOL_PACKAGES)
             ]
         models = self._observation.models_of(engine)
         if name == REUSE:
@@ -183,15 +185,21 @@ class PatchPlanner:
         patch = make_patch(self._files, changes)
         rest = replace(
             remedy,
-            variables={c.name: c.value or "" for c in patch.unplaced if isinstance(c, SetVariable)},
+            variables={c.name: c.value for c in patch.unplaced if isinstance(c, SetVariable)},
             flags=[flag for flag in remedy.flags if flag in patch.unplaced or not flags],
             overrides=overrides,
         )
+        notes = patch.notes + [
+            f"The patch reuses the result of {edit.function}(...) in {edit.file.name}. Check that "
+            "this object keeps no state, such as a tracker, from one use to the next."
+            for edit in edits
+            if isinstance(edit, CreateOnce) and not edit.is_thread_safe
+        ]
         has_changes = patch.diffs or patch.run_line
         return PatchPlan(
             patch if has_changes else None,
             rest,
             bool(edits),
             rest.flags != remedy.flags,
-            tuple(patch.notes),
+            tuple(notes),
         )
