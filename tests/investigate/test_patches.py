@@ -185,7 +185,7 @@ def test_a_flag_goes_only_to_the_command_that_starts_the_program(mention, start)
     [("#!/usr/bin/env bash", True), ("#!/bin/sh -e", True), ("#!/home/josh/bin/python", False)],
 )
 def test_only_a_shell_script_is_edited_as_one(first_line, is_shell):
-    spec = "server: {run: ./serve, request: curl localhost:8000/}"
+    spec = "server: {run: ./serve, requests: [curl localhost:8000/]}"
     environment = environment_of(spec, {"serve": f"{first_line}\n"})
     assert bool(PatchTarget.of(environment).shell_scripts) == is_shell
 
@@ -391,7 +391,8 @@ def test_a_project_is_patched_where_each_value_takes_effect_and_only_in_the_copy
     changes = [THREADS, SetVariable("A", "c"), WORKERS, source]
     patch = make_patch(target, changes)
     assert {file.name for file in patch.contents} == files.keys() - {"Dockerfile", "app.env"}
-    assert "The service other shares" in patch.notes[0]
+    assert "The service other shares" in patch.notes[0] and "Build the image" in patch.notes[1]
+    assert not make_patch(target, [THREADS]).notes
     with patched_environment(environment, patch, "patched") as patched:
         settings = patched.settings
         copy = Path(settings.dockerfile.context)

@@ -126,6 +126,9 @@ def make_patch(target: PatchTarget, changes: Sequence[FileChange]) -> Patch:
     changed, folder = drafts.changed(), Path.cwd().resolve()
     if not all(draft.path.is_relative_to(folder) for draft in changed):
         folder = Path(os.path.commonpath([draft.path.parent for draft in changed]))
+    deployment_files = {file.resolve() for file in target.deployment_files()}
+    if target.dockerfile and any(draft.path not in deployment_files for draft in changed):
+        drafts.notes.append("Build the image again after you apply the patch.")
     lines = (editor.line for editor in container if isinstance(editor, RunLineEditor))
     reference = target.deployment.reference if target.deployment else None
     return Patch(

@@ -109,13 +109,16 @@ class PatchTarget:
             return file if file.resolve().is_relative_to(self.program_folder.resolve()) else None
         return None
 
+    def deployment_files(self) -> list[Path]:
+        """Returns the Compose files or the manifest."""
+        if not self.deployment:
+            return []
+        place = self.deployment.location
+        return [*self.deployment.files, *([place.file] if place and place.file else [])]
+
     def folders(self) -> list[Path]:
         """Returns the folders that a copy needs in order to be built and run."""
-        folders = []
-        if self.deployment:
-            place = self.deployment.location
-            files = [*self.deployment.files, place.file if place else None]
-            folders += [file.parent for file in files if file]
+        folders = [file.parent for file in self.deployment_files()]
         if self.dockerfile:
             folders += [_context_of(self.dockerfile), dockerfile_path(self.dockerfile).parent]
         return folders + ([self.program_folder] if self.program_folder else [])
