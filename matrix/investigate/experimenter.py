@@ -203,6 +203,9 @@ class Experimenter:
         )
         # The time that the starts of one launch round took from the budget, in the last experiment.
         self._round_start_seconds = 0.0
+        # What the first comparison of two servers has shown, which saves starts in later ones.
+        self._known_peak: int | None = None
+        self._needs_control = True
 
     def __enter__(self) -> Self:
         return self
@@ -355,6 +358,8 @@ class Experimenter:
                 )
         judgement = experiment.judgement(candidate.name)
         self._by_totals = bool(judgement and judgement.by_totals)
+        if self._starts_use_budget:
+            self._learn_from_starts(experiment.series[baseline.name], experiment.series.values())
         # Screenings use as many rounds as these launches. Stalls are rare, and need the longest
         # launches.
         counts = [len(launch.blocks) for launch in experiment.series[candidate.name].launches]
@@ -370,6 +375,12 @@ class Experimenter:
             # An experiment may change the models, but must divide the run in the same way.
             self._lead = None if free.frame_lead.kind == "model" else free.lead
         return dataclasses.replace(experiment, by_totals=self._by_totals)
+
+    def _learn_from_starts(self, baseline: ResultSeries, sides: Iterable[ResultSeries]) -> None:
+        peaks = (launch.start.peak or 0 for side in sides for launch in side.launches)
+        self._known_peak = max(peaks) or None
+        # The comparison drops its control after one launch if the gap is far above the noise.
+        self._needs_control = len(baseline.control_launches) != 1
 
     def _follow_phase(
         self, phase: ProgramPhase, pairs: program_verdict.LaunchPairs, window: int
@@ -404,7 +415,9 @@ class Experimenter:
         prepared = self._prepare(environments, min(options.max_launches, INTERIM_ANALYSES[0]))
         identity = run_identity_hash(prepared.spec, prepared.file_digests), options.screening
         folder = self._steps.setdefault(identity, self._new_step_folder())
-        options = dataclasses.replace(options, checks_sustained_load=self.checks_sustained_load)
+        options = dataclasses.replace(
+            options, checks_sustained_load=self.checks_sustained_load, known_peak=self._known_peak
+        )
         return self._measure(prepared, folder, options)
 
     def _new_step_folder(self) -> Path:
@@ -476,14 +489,17 @@ class Experimenter:
     def confirm(
         self, environments: list[Environment], enough: float = 0
     ) -> ExperimentResult | None:
-        """Measures to a full verdict against the first environment, with a control.
+        """Measures to a full verdict against the first environment.
 
         Measuring also stops once a gap larger than `enough`, a log ratio, is ruled out.
         """
-        return self._step(
-            environments,
-            MeasureOptions(layers=False, inspects_models=False, small_enough_gap=enough),
+        options = MeasureOptions(
+            layers=False,
+            inspects_models=False,
+            control=self._needs_control,
+            small_enough_gap=enough,
         )
+        return self._step(environments, options)
 
     def rule_out(self, enough: float, environments: list[Environment]) -> ExperimentResult | None:
         """Measures until a gap larger than `enough` is ruled out.
