@@ -96,7 +96,7 @@ def test_a_candidate_that_hangs_is_dropped_and_the_search_goes_on(matrix):
     found = result_of(matrix, "tune", sys.executable, *LARGE_GAINS_ONLY, *PROGRAM)
     assert [change["kind"] for change in found["changes"]] == ["reload"]
     reasons = [tried["reason"] for tried in found["tried"] if "threads" in tried["label"]]
-    assert reasons and all(reason.startswith("it failed") for reason in reasons)
+    assert reasons and all(reason.endswith("has not ended") for reason in reasons)
 
 
 def test_a_manifest_gets_the_variable(matrix, runtime_image):

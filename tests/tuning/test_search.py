@@ -121,6 +121,12 @@ def test_a_candidate_that_was_slow_while_the_model_was_reloaded_races_again():
     assert labels(search(trials)) == ["reuse", "threads=2"]
 
 
+def test_a_gain_below_the_tolerance_gets_no_more_launches_and_is_not_called_noise():
+    trials = SimulatedTrials({"pools=1": 1.15}, noise=0.005, drift=0)
+    outcome = HalvingSearch(trials, tolerance=0.4).run()
+    assert (outcome.chosen, outcome.is_noisy, len(trials.rounds)) == ((), False, 2)
+
+
 def test_a_quiet_machine_rules_a_gain_out_and_a_noisy_one_says_that_it_cannot():
     def unsettled(noise):
         outcomes = [search(SimulatedTrials(USELESS, seed, noise, drift=0)) for seed in range(100)]

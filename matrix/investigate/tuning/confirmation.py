@@ -34,6 +34,8 @@ def outcome_of(judgement: Judgement | None) -> TuningOutcome:
     """Returns what a confirmation's verdict means. Only the verdict `faster` is a gain."""
     if judgement and judgement.verdict == "faster":
         return "gain"
+    if judgement and judgement.verdict == "same":
+        return "nothing"
     interval = judgement.interval if judgement else None
     may_gain = not interval or interval.half_width - interval.centre > LARGE_GAP
     return "noisy" if may_gain else "nothing"

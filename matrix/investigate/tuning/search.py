@@ -74,7 +74,7 @@ class SearchOutcome:
 
 
 def _may_follow(candidate: TuningCandidate, chosen: TuningCandidate) -> bool:
-    """Returns whether a candidate leaves a chosen change in place, or includes it, as `workers` does.
+    """Returns whether a candidate leaves a chosen change in place, or includes all of it.
 
     Any other candidate would undo a part of the change, and describe itself against settings that
     the user does not have.
@@ -112,7 +112,8 @@ class HalvingSearch:
         return fmean(gains) + _LIKELY * self._error(gains) if gains else math.inf
 
     def _is_hopeless(self, gains: list[float]) -> bool:
-        return self._upper_bound(gains) < _SMALL_GAIN and fmean(gains) < self._min_gain
+        is_small = self._upper_bound(gains) < max(_SMALL_GAIN, self._min_gain)
+        return is_small and fmean(gains) < self._min_gain
 
     def _new_histories(self, candidates: Sequence[TuningCandidate]) -> GainHistories:
         histories: GainHistories = {candidate: [] for candidate in candidates}
@@ -199,7 +200,8 @@ class HalvingSearch:
             if not any(winner.kind in _CHANGE_THE_WORK for winner in winners):
                 self._rejected.update(c for c in gains if self._upper_bound(gains[c]) < 0)
             if not winners:
-                outcome.is_noisy |= any(self._upper_bound(g) > LARGE_GAP for g in gains.values())
+                large = max(LARGE_GAP, self._min_gain)
+                outcome.is_noisy |= any(self._upper_bound(g) > large for g in gains.values())
                 continue
             self._latest_winners = {winner: gains[winner] for winner in winners}
             raced = set() if indicated else raced

@@ -72,6 +72,11 @@ def first_launch(experimenter: Experimenter, target: Environment) -> ExperimentR
     return result
 
 
+def _failure(result: ExperimentResult, name: str) -> str:
+    """Returns a failure's first sentence. The advice after it is for work that never ran."""
+    return (result.failure(name) or "the launch did not finish").partition(". ")[0].rstrip(".")
+
+
 def _failed_requests(series: ResultSeries) -> int:
     blocks = (block for launch in series.launches for block in launch.blocks)
     return sum(block.requests.errors for block in blocks if block.requests)
@@ -282,7 +287,7 @@ class MeasuredTrials:
         self, result: ExperimentResult, name: str, combination: Combination
     ) -> str | None:
         if name not in result.series or result.estimate(name) is None:
-            return f"it failed: {(result.failure(name) or 'the launch did not finish').rstrip('.')}"
+            return f"it failed: {_failure(result, name)}"
         # A failure can take less time than a response, so such a candidate could win the race.
         if _failed_requests(result.series[name]) and not _failed_requests(self._series_of(())):
             return "some requests failed"
@@ -325,7 +330,7 @@ class MeasuredTrials:
         reference, environments = self.environment(base), self._valid_environments(others)
         result = self.screen([reference, *environments.values()], like=base)
         if base and reference.name not in result.series:
-            failure = (result.failure(reference.name) or "the launch did not finish").rstrip(".")
+            failure = _failure(result, reference.name)
             self.reasons[base[-1]] = f"it failed in a later launch: {failure}"
             raise ChangesFailed
         if reference.name not in result.series:
