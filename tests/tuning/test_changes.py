@@ -172,3 +172,21 @@ print(cv2.getNumThreads(), read() is read(), concurrent.futures.ThreadPoolExecut
 @pytest.mark.parametrize("engine", PYTHON_ENGINES)
 def test_every_runtime_writes_valid_start_up_code(engine):
     compile(startup_code({engine: {"threads": "2", "reuse": "1"}}), "sitecustomize.py", "exec")
+
+
+def test_the_start_up_code_asks_for_cuda_without_tf32_and_keeps_a_later_option():
+    options = {"device": "cuda", "use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+    runtime = """
+import sys, types
+class InferenceSession:
+    def __init__(self, model, options, providers, provider_options):
+        print(providers, provider_options)
+sys.modules["onnxruntime"] = types.SimpleNamespace(InferenceSession=InferenceSession)
+"""
+    library = (
+        "InferenceSession('m.onnx', providers=['CPUExecutionProvider'], provider_options=[{}])"
+    )
+    code = runtime + startup_code({"onnxruntime": options}) + library
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    cuda = ("CUDAExecutionProvider", {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"})
+    assert printed.strip() == f"{[cuda, 'CPUExecutionProvider']} None"
