@@ -126,7 +126,7 @@ def test_a_service_that_is_built_gets_the_patch_in_its_dockerfile(matrix, runtim
     assert snapshot(matrix.folder) == before
     assert [change["settings"] for change in found["changes"]] == [{"threads": "1"}]
     apply_patch(matrix, found)
-    assert "sitecustomize" in dockerfile.read_text()
+    assert "COPY python-startup" in dockerfile.read_text()
 
 
 @pytest.mark.parametrize(
