@@ -45,11 +45,11 @@ class Interrupted(MatrixError):
     exit_code = ExitCode.INTERRUPTED
 
 
-def did_you_mean(word: str, valid: Iterable[str]) -> str | None:
+def did_you_mean(word: str, valid: Iterable[str], prefix: str = "") -> str | None:
     """Returns a sentence that offers the closest valid word, or None if no word is close."""
     choices_by_lowercase = {choice.lower(): choice for choice in valid}
     matches = difflib.get_close_matches(word.lower(), choices_by_lowercase, n=1, cutoff=0.6)
-    return f"Did you mean '{choices_by_lowercase[matches[0]]}'?" if matches else None
+    return f"Did you mean '{prefix}{choices_by_lowercase[matches[0]]}'?" if matches else None
 
 
 def suggest_or_list_choices(word: str, valid: Iterable[str]) -> str:

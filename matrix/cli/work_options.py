@@ -34,6 +34,7 @@ ConcurrencyOption = Annotated[
     typer.Option(
         "--concurrency",
         metavar="N",
+        min=1,
         help="The number of clients, each of which waits for its response. [default: 1]",
     ),
 ]

@@ -168,7 +168,8 @@ def parse_why_argument(text: str) -> WhyArgument:
             f"'{text}' is not a file or folder. To measure the commit of that name, write "
             f"{COMMIT_PREFIX}{text}."
         )
-    hint = did_you_mean(path.name, os.listdir(path.parent) if os.path.isdir(path.parent) else ())
+    neighbours = os.listdir(path.parent) if os.path.isdir(path.parent) else ()
+    hint = did_you_mean(path.name, neighbours, prefix=os.path.join(os.path.dirname(text), ""))
     docker = (
         "no image or container has that name"
         if default_daemon().is_reachable

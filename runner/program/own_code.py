@@ -6,6 +6,8 @@ import os
 import sys
 
 _RUNNER_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+# The start of the name that `load_file` gives to the module of the `setup` setting.
+_SETUP_MODULE = "matrix_setup_"
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 
 
@@ -31,6 +33,8 @@ def calling_line() -> tuple[str, int, str]:
             or is_library_file(path)
             or _is_installed(path)
             or ".runner.pyz" in path
+            # Start-up code, such as that of `tune`, only wraps the program's own call.
+            or frame.f_globals.get("__name__", "").startswith(_SETUP_MODULE)
         ):
             return os.path.abspath(path), frame.f_lineno, frame.f_code.co_name
         frame = frame.f_back  # type: ignore[assignment]

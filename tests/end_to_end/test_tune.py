@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
 import zipfile
@@ -90,6 +91,16 @@ def test_a_budget_that_is_too_short_is_not_called_nothing_to_gain(matrix):
 def test_a_wrong_objective_is_refused(matrix, arguments, message):
     assert message in matrix("tune", sys.executable, *arguments, code=2).stderr
     assert not (matrix.folder / "runs").exists()
+
+
+@pytest.mark.slow
+def test_an_interrupted_search_names_its_best_change(matrix):
+    write_project(matrix, RELOADING + LOOP)
+    process = matrix.start("tune", sys.executable, "--", "python", "app.py")
+    assert any(line.startswith("Confirming") for line in process.stderr)
+    process.send_signal(signal.SIGINT)
+    assert "Promising, but not confirmed: Load the model once." in process.stderr.read()
+    assert process.wait() == 130
 
 
 @pytest.mark.slow

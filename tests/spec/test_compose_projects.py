@@ -106,3 +106,11 @@ def test_a_second_run_in_one_process_reads_a_changed_file(tmp_path, monkeypatch)
         (tmp_path / "compose.yaml").write_text(BASE.replace("1", str(cpus)))
         with pytest.raises(LookupError, match=f"^{cpus}"):
             api.run({"model": "builtin:stem", "compose": "compose.yaml"})
+
+
+def test_a_suggested_file_keeps_its_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "deploy").mkdir()
+    (tmp_path / "deploy/compose.yaml").write_text(BASE)
+    with pytest.raises(MatrixError, match=r"Did you mean 'deploy.compose\.yaml'"):
+        parse_why_argument("deploy/compose.yml")

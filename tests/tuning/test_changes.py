@@ -68,7 +68,7 @@ def test_a_variable_is_used_only_where_it_takes_effect(propose, release, in_use,
 
 
 def test_competing_pools_are_shrunk_together(propose):
-    change = propose(facts={"pools.opencv": "16", "pools.blas": "16"})["other pools=1"]
+    change = propose(facts={"pools.opencv": "16", "pools.blas": "16"})["OpenCV and BLAS threads=1"]
     assert change.remedies[0].variables == {
         "OPENCV_FOR_THREADS_NUM": "1",
         "OPENBLAS_NUM_THREADS": "1",

@@ -73,6 +73,10 @@ def _tune(experimenter: Experimenter, spec: Spec, progress: Progress) -> Tuning:
         Confirmation(trials, result, progress).conclude(search.run(), is_main=True)
     except OutOfBudget:
         result.outcome = "out_of_budget"
+    except KeyboardInterrupt:
+        for change in search.outcome.chosen:
+            progress.note(f"Promising, but not confirmed: {change.text}")
+        raise
     if result.outcome in ("noisy", "out_of_budget"):
         needed = max(
             _ADVISED_BUDGET_FACTOR * trials.budget, 2 * _MIN_LAUNCHES * trials.launch_seconds

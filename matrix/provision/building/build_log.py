@@ -93,6 +93,11 @@ class BuildLog:
                 f"no index has {requirement}. Run `pip index versions` to list the available "
                 "versions."
             )
+        if "(from versions: none)" in cause and "CERTIFICATE_VERIFY_FAILED" in self.text:
+            cause = (
+                "pip does not trust the certificate of the package index, and so found no "
+                "release. Copy your CA bundle into the image, and name the bundle in PIP_CERT."
+            )
         if mismatch := _WRONG_HASH.search(self.text):
             # uv wraps its messages where COLUMNS is set.
             package = " ".join(mismatch[1].split())[:150]

@@ -96,7 +96,9 @@ def limit_fix_lines(fixes: CpuLimitFixes | None, metric: str, lead: str) -> Iter
 
 def _change_lines(tuning: Tuning) -> Iterator[ReportLine]:
     for number, change in enumerate(tuning.changes, start=1):
-        size = f"  {words.format_ratio(change.speedup)}" if change.speedup else ""
+        # Only the speed-up of all changes together is confirmed.
+        about = "about " * (len(tuning.changes) > 1)
+        size = f"  {about}{words.format_ratio(change.speedup)}" if change.speedup else ""
         yield ReportLine(f"{number}  {words.without_backticks(change.text)}{size}")
 
 

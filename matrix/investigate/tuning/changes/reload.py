@@ -17,7 +17,7 @@ def _candidate(observation: Observation, engine: str, models: list[str]) -> Tuni
         who = f"{place.function} ({line})" if place.function.isidentifier() else line
     unit = "request" if observation.settings.server else "frame"
     return TuningCandidate(
-        f"{engine} {REUSE}",
+        f"one load of each {engine} model",
         "reload",
         frozenset({f"{engine} {REUSE}"}),
         {REUSE: ", ".join(models)},

@@ -106,7 +106,7 @@ def _pool_count(observation: Observation, pools: list[str], count: int) -> Tunin
     if observation.engines and are_fewer:
         text += " These threads compete with those of the model."
     return TuningCandidate(
-        f"other pools={count}",
+        f"{' and '.join(titles)} threads={count}",
         "threads",
         frozenset({"other pools"}),
         {f"threads.{pool}": value for pool in pools},
