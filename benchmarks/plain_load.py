@@ -43,11 +43,10 @@ def docker(*arguments: str) -> str:
 
 
 @dataclass(frozen=True)
-class PlainServer:
-    """A running server, and the container in which `hey` runs."""
+class HeyClient:
+    """The container from which `hey` loads a running server."""
 
     application: Application
-    container: str
     client: str
 
     def _hey(self, *limits: str) -> list[dict[str, str]]:
@@ -70,32 +69,45 @@ class PlainServer:
 
 
 @contextlib.contextmanager
-def plain_server(
-    application: Application, flags: Sequence[str] = (), command: Sequence[str] = ()
-) -> Iterator[PlainServer]:
-    """Starts the server with extra `docker run` flags, and waits until it has answered."""
+def _container(
+    application: Application, options: Sequence[str], words: Sequence[str]
+) -> Iterator[str]:
+    project = ("-v", f"{application.folder}:/app", "-w", "/app")
+    image = (default_base_image(), "timeout", _LIFETIME_SECONDS)
+    container = docker("run", "-d", *project, *options, *image, *words)
+    try:
+        yield container
+    finally:
+        docker("rm", "-f", container)
+
+
+@contextlib.contextmanager
+def hey_beside(application: Application, container: str) -> Iterator[HeyClient]:
+    """Starts a container for `hey` in the network of the server's container."""
     assert application.request
     (application.folder / "hey-body").write_bytes(application.request.body)
     hey = shutil.which("hey") or sys.exit("Install hey, the HTTP load generator.")
-    with contextlib.ExitStack() as stack:
+    joined = (f"--network=container:{container}", "-v", f"{hey}:/hey:ro")
+    with _container(application, joined, ("sleep", "infinity")) as client:
+        yield HeyClient(application, client)
 
-        def start(options: Sequence[str], words: Sequence[str]) -> str:
-            project = ("-v", f"{application.folder}:/app", "-w", "/app")
-            image = (default_base_image(), "timeout", _LIFETIME_SECONDS)
-            container = docker("run", "-d", *project, *options, *image, *words)
-            stack.callback(docker, "rm", "-f", container)
-            return container
 
-        path = f"PATH={application.installation}/bin:/usr/bin:/bin"
-        usual = ("--network=none", "-v", f"{HOME}:{HOME}:ro", "-e", path)
-        container = start([*usual, *flags], command or application.command)
-        joined = (f"--network=container:{container}", "-v", f"{hey}:/hey:ro")
-        server = PlainServer(application, container, start(joined, ("sleep", "infinity")))
+@contextlib.contextmanager
+def plain_server(
+    application: Application, flags: Sequence[str] = (), command: Sequence[str] = ()
+) -> Iterator[HeyClient]:
+    """Starts the server with extra `docker run` flags, and waits until it has answered."""
+    path = f"PATH={application.installation}/bin:/usr/bin:/bin"
+    usual = ("--network=none", "-v", f"{HOME}:{HOME}:ro", "-e", path)
+    with (
+        _container(application, [*usual, *flags], command or application.command) as container,
+        hey_beside(application, container) as hey,
+    ):
         deadline = time.monotonic() + _START_SECONDS
-        while not server.answers():
+        while not hey.answers():
             is_running = docker("inspect", "-f", "{{.State.Running}}", container) == "true"
             if time.monotonic() > deadline or not is_running:
                 subprocess.run(["docker", "logs", "--tail=20", container], check=False)
                 sys.exit("The server did not answer.")
-            time.sleep(0.5)
-        yield server
+            time.sleep(0.3)
+        yield hey

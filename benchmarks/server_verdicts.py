@@ -1,6 +1,8 @@
 """Counts how often matrix and `hey` catch a 5% slowdown of a server, and how often each is wrong.
 
-The server is Piper's. The slow side keeps a core busy for 5% of the usual latency in each request.
+The server is Piper's, with --threads threads (0 is onnxruntime's default). The slow side keeps a
+core busy for 5% of the usual latency in each request.
+
 A trial of matrix runs from the start of its containers to the verdict, without the profiling that
 explains a gap afterwards. The trial is in time if it ends within --seconds. A trial of `hey`
 loads one running server and then the other, for half of that time each. It calls them different if
@@ -148,12 +150,13 @@ def measure(
 
 def main() -> None:
     asked = options(
-        __doc__, cases=",".join(SLOWDOWNS), trials=100, hey=100, seconds=30.0, folder=""
+        __doc__, cases=",".join(SLOWDOWNS), trials=100, hey=100, seconds=30.0, threads=1, folder=""
     )
     with scratch() as temporary:
         folder = Path(asked.folder or temporary).absolute()
         folder.mkdir(exist_ok=True)
-        (folder / "serve.py").write_text(_WRAPPER)
+        threads = f'import os; os.environ["ORT_INTRA_OP_NUM_THREADS"] = "{asked.threads}"\n'
+        (folder / "serve.py").write_text(threads + _WRAPPER)
         piper = piper_http(folder)
         application = replace(piper, command=("python", "serve.py", *piper.command[3:]))
         service = application.compose_service()
