@@ -62,7 +62,8 @@ KEYS_OF_SECTION = {
     "production.md#from-an-image-to-boxes": "stages",
     "production.md#energy": "energy",
     "programs.md#a-program": "program",
-    "programs.md#any-other-program": "command",
+    "programs.md#a-benchmark-command": "command",
+    "servers.md": "server",
     "spec.md#structure": "matrix environments baseline",
     "torch.md#which-build": "torch",
 }
@@ -80,6 +81,7 @@ COMMANDS_OF_SECTION = {
     "spec.md#in-an-editor": "schema",
     "ticket.md#extract": "extract",
     "ticket.md#bundle": "bundle",
+    "tune.md": "tune",
     "upgrade.md": "init run",
     "why.md": "why",
 }

@@ -34,7 +34,6 @@ ConcurrencyOption = Annotated[
     typer.Option(
         "--concurrency",
         metavar="N",
-        min=1,
         help="The number of clients, each of which waits for its response. [default: 1]",
     ),
 ]
@@ -82,6 +81,8 @@ class WorkArguments:
             )
         if not self.requests and (self.concurrency, self.rate) != (None, None):
             raise MatrixError("--concurrency and --rate apply to a server. Add --request.")
+        if self.concurrency is not None and self.concurrency < 1:
+            raise MatrixError("--concurrency: the number of clients must be at least 1.")
         if self.model and (self.allow_writes or self.allow_network) and "command" not in shared:
             raise MatrixError("--allow-writes and --allow-network apply to a program, not a model.")
         if self.frame and (self.model or self.requests):

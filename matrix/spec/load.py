@@ -241,7 +241,7 @@ def _require_work(path: Path, environments: list[Environment]) -> None:
         if not (settings.model or user_code or all(settings.streams) or all(settings.replicas)):
             raise MatrixError(
                 f"{path}:1: model: '{environment.name}' has nothing to run. "
-                "Add 'model: FILE.onnx', or 'program: python app.py'."
+                "Add 'model: FILE.onnx', 'program: python app.py' or a 'server' section."
             )
 
 

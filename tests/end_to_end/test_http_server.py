@@ -93,6 +93,7 @@ def test_a_failure_names_its_cause(app, one_launch, spec, words):
     [
         (["--request", "curl -F a=@none.png localhost:8000", "--", "serve"], "none.png"),
         (["--request", REQUEST], "no command starts the server"),
+        (["--request", REQUEST, "--concurrency", 0], "--concurrency: the number of clients"),
         (["--request", REQUEST, "--rate", 5, "--concurrency", 2], "either concurrency or rate"),
         (["--rate", 5, "--", "python", "app.py"], "Add --request"),
     ],

@@ -59,9 +59,10 @@ def test_why_names_the_variable_in_the_image_and_no_secret(matrix, compose, runt
         "Cause    BOXES=12, set by the image. Without this setting,",
         "Fix      Remove ENV BOXES from Dockerfile:2",
         "Left out of compose.yaml: ports",
-        'entrypoint "python app.py" was skipped',
     ):
         assert part in done.stdout
+    # The measured program is the image's entrypoint.
+    assert "was skipped" not in done.stdout
     kept = matrix.json("plan", "runs/why-1/spec.yaml")["environments"][1]["settings"]
     assert (kept["dockerfile"], kept["memory"]) == ("./Dockerfile", "1g")
     assert "/app.py" in matrix("bundle", "runs/why-1", "--with-sources").stdout

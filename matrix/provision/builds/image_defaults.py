@@ -99,10 +99,11 @@ def with_image_defaults(
     notes = []
     rest = entrypoint[len(prefix) :]
     command = (*rest, *(config.get("Cmd") or ())) if settings.uses_user_image else ()
-    secrets.register_argument_secrets(command if settings.server else ())
-    # A server's command normally begins with the rest of the entrypoint.
-    is_run_by_server = settings.server and (settings.server.run or command)[: len(rest)] == rest
-    if entrypoint_setting and rest and not is_run_by_server:
+    application = settings.application
+    secrets.register_argument_secrets(command if application else ())
+    # The image's own command begins with the rest of the entrypoint.
+    is_measured = application and (application.run or command)[: len(rest)] == rest
+    if entrypoint_setting and rest and not is_measured:
         skipped = DisclosurePolicy().mask_arguments(rest[:2])
         notes.append(
             f"The image's entrypoint `{shlex.join(skipped)[:60]}` was skipped, since it may start "
