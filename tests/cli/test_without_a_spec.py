@@ -97,9 +97,10 @@ def test_every_type_of_the_summary_is_public():
     assert all(getattr(package, name) for name in package.__all__)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("current", "proposed", "passes"),
-    [("1.20.1", "1.21.0", False), pytest.param("1.21.0", "1.20.1", True, marks=pytest.mark.slow)],
+    [("1.20.1", "1.21.0", False), ("1.21.0", "1.20.1", True)],
 )
 def test_the_manuals_pytest_gate(matrix, monkeypatch, current, proposed, passes):
     from matrix.workload.model import load_model

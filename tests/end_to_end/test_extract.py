@@ -15,6 +15,7 @@ MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
 HERE = "model: m.onnx\nlauncher: host\nthreads: 1\n"
 
 
+@pytest.mark.slow
 def test_changed_outputs_are_followed_unasked_to_a_script_that_shows_them(matrix, one_launch):
     onnx.save(growing_error(), matrix.folder / "m.onnx")
     one_launch(f"{HERE}matrix: {{options.{APPROXIMATE}: [0, 1]}}", layers=False)

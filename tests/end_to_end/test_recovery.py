@@ -44,6 +44,7 @@ def test_killed_before_anything_is_written_and_while_it_reports(matrix):
     assert "slower" in (manifest.parent / "report.md").read_text()
 
 
+@pytest.mark.slow
 def test_killed_while_sending_files_to_a_container_that_never_starts(
     matrix, docker, base, leftovers
 ):

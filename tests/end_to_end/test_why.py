@@ -38,7 +38,8 @@ def everything_in(folder):
             yield path.read_bytes()
 
 
-def test_why_names_the_variable_in_the_image_and_no_secret(matrix, compose, runtime_image):
+def why_with_secrets(matrix, runtime_image, *flags):
+    """Runs `why` on a deployment full of credentials, and checks that no output holds one."""
     write_application(matrix.folder)
     matrix.write(
         "app.py",
@@ -49,26 +50,35 @@ def test_why_names_the_variable_in_the_image_and_no_secret(matrix, compose, runt
     matrix.write("Dockerfile", DOCKERFILE.format(image=runtime_image, secret=SECRETS[3]))
     matrix.write("compose.yaml", COMPOSE)
     matrix.write("app.env", f"STRIPE={SECRETS[1]}\nDB=pg://me:{SECRETS[2]}@db/x\n")
-    done = matrix(
-        "why", sys.executable, "compose.yaml", "--set", "tolerance=30%", "--", "python", "app.py"
-    )
-    for part in (
-        "reader (compose.yaml) takes",
-        "Where    By Python function",
-        "by model:\n         outside inference",
-        "Cause    BOXES=12, set by the image. Without this setting,",
-        "Fix      Remove ENV BOXES from Dockerfile:2",
-        "Left out of compose.yaml: ports",
-    ):
-        assert part in done.stdout
-    # The measured program is the image's entrypoint.
-    assert "was skipped" not in done.stdout
+    sides = sys.executable, "compose.yaml", "--set", "tolerance=30%"
+    done = matrix("why", *sides, *flags, "--", "python", "app.py")
     kept = matrix.json("plan", "runs/why-1/spec.yaml")["environments"][1]["settings"]
     assert (kept["dockerfile"], kept["memory"]) == ("./Dockerfile", "1g")
     assert "/app.py" in matrix("bundle", "runs/why-1", "--with-sources").stdout
     written = [*everything_in(matrix.folder / "runs"), done.stdout.encode(), done.stderr.encode()]
     assert any(b"'TZ': 'UTC'" in data for data in written)
     assert [secret for secret in SECRETS if any(secret.encode() in data for data in written)] == []
+    return done.stdout
+
+
+def test_why_on_a_deployment_writes_no_secret(matrix, compose, runtime_image):
+    text = why_with_secrets(matrix, runtime_image, "--budget", "20s")
+    assert "Left out of compose.yaml: ports" in text
+    # The measured program is the image's entrypoint.
+    assert "was skipped" not in text
+
+
+@pytest.mark.slow
+def test_why_names_the_variable_in_the_image(matrix, compose, runtime_image):
+    text = why_with_secrets(matrix, runtime_image)
+    for part in (
+        "reader (compose.yaml) takes",
+        "Where    By Python function",
+        "by model:\n         outside inference",
+        "Cause    BOXES=12, set by the image. Without this setting,",
+        "Fix      Remove ENV BOXES from Dockerfile:2",
+    ):
+        assert part in text
 
 
 def test_a_container_is_only_inspected_and_its_settings_take_effect(

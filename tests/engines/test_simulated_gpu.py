@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from matrix.machine.lookup import LOCAL_MACHINE
 from matrix.report.terminal import render_text
 from matrix.report.view import Report
 from tests.applications import write_application
@@ -21,7 +22,10 @@ def gpu(needs, tmp_path, monkeypatch):
     for name, value in machine.with_gpu(tmp_path / "gpu").items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("MATRIX_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "gpu"
+    # The machine lists its GPUs only once, and other tests must see the real list.
+    vars(LOCAL_MACHINE).pop("gpus", None)
+    yield tmp_path / "gpu"
+    vars(LOCAL_MACHINE).pop("gpus", None)
 
 
 def layers_of(run, environment="default", workload="stem"):

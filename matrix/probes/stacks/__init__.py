@@ -20,7 +20,7 @@ from matrix.work.recorder import WorkerRecorder
 
 # runner/tracer.py explains this variable.
 _TRACER = {"MATRIX_TRACER": "supervisor"}
-_MIN_SAMPLES = 3
+_MIN_SAMPLES, _ATTEMPTS = 3, 3
 _NO_SAMPLER = "py-spy is not installed, or matrix does not run on Linux"
 _NO_TIME = "too little time was left. Measure with a larger --budget"
 _THROTTLED = "a CPU limit that only one side has pauses all functions alike"
@@ -110,6 +110,16 @@ class StackProbe(Probe):
             return StackProfile(not_sampled=samples["fault"] or _TOO_SHORT)
         return profile
 
+    def _sample_with_retries(
+        self, group: JudgedGroup, recorder: WorkerRecorder, phase: ProgramPhase | None
+    ) -> StackProfile:
+        """On a busy machine, py-spy may get no CPU time during a short launch."""
+        for _ in range(_ATTEMPTS):
+            profile = self.sample_launch(group, recorder, phase)
+            if profile.not_sampled != _TOO_SHORT:
+                break
+        return profile
+
     def record_after_verdict(self, group: JudgedGroup) -> None:
         pair, recorders = group.pair, group.recorders
         gap = _gap_to_explain(pair)
@@ -130,7 +140,7 @@ class StackProbe(Probe):
             group.show_progress(f"sampling Python stacks, launch {analysis.launches + 1}")
             # The order is A B and then B A, so that a steady drift favours neither side.
             for recorder in recorders[:: -1 if analysis.launches % 2 else 1]:
-                profile = self.sample_launch(group, recorder, gap.phase)
+                profile = self._sample_with_retries(group, recorder, gap.phase)
                 self.store(recorder, profile)
                 if profile.not_sampled:
                     return
