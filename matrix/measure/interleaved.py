@@ -117,15 +117,17 @@ class InterleavedGroup(EnvironmentGroup):
             layers=last_stage,
             other=finished - timed - earlier_reloading,
         )
+        if number == 1:
+            # Only the first launch takes a fingerprint (the environment's versions, settings and
+            # outputs), and it usually has a server's only sustained run.
+            cost = replace(cost, other=cost.other / INTERIM_ANALYSES[0])
         planner.update_from_launch(
             cost, cost.rounds / max(count, 1) / expected, self.rounds_estimates()
         )
         if number == 1 and self._recorders:
-            # Only the first launch takes a fingerprint (the environment's versions, settings and
-            # outputs), and --not-slower seldom repeats the layer pass, which is the last stage.
+            # --not-slower seldom repeats the layer pass, which is the last stage.
             layers = cost.layers / (INTERIM_ANALYSES[0] if self.run.manifest.not_slower else 1)
-            usual = replace(cost, layers=layers, other=cost.other / INTERIM_ANALYSES[0])
-            self._forecast.announce(usual, groups)
+            self._forecast.announce(replace(cost, layers=layers), groups)
 
     def _needs_control(self) -> bool:
         """Returns whether the control is still useful after the first launch.

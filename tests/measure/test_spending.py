@@ -12,7 +12,7 @@ from matrix.results.run_folder import RunFolder
 from matrix.summarize.run_summary import summarize
 from matrix.work.base import Work
 from matrix.work.server import ServerWork
-from tests.simulation import World
+from tests.simulation import SimulatedModel, World
 
 
 def rounds(run):
@@ -44,6 +44,19 @@ def test_fast_flicker_gets_longer_launches(simulate):
     run, summary = simulate(world, pair(world, 10, 10.6))
     assert summary.comparisons[0].verdict == "slower" and len(rounds(run)) <= 8
     assert min(rounds(run)[:4]) > 25
+
+
+def test_a_slow_first_fingerprint_does_not_shorten_the_second_launch(simulate, monkeypatch):
+    describe = SimulatedModel.describe
+
+    def describe_slowly(model, request):
+        model.world.now += 2
+        return describe(model, request)
+
+    monkeypatch.setattr(SimulatedModel, "describe", describe_slowly)
+    world = World(flicker=0.06)
+    run, _ = simulate(world, pair(world, 60, 63), budget=30)
+    assert rounds(run)[1] >= 8
 
 
 def test_noise_between_launches_gets_no_long_launches(simulate):
