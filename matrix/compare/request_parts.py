@@ -88,3 +88,8 @@ def request_part_gaps(
         gaps += [gap] if gap.baseline_ms or gap.candidate_ms else []
     # A single part would say nothing about where the gap is.
     return sorted(gaps, key=lambda gap: -(gap.share or 0)) if len(gaps) > 1 else []
+
+
+def is_mostly_inference(gaps: list[PartGap]) -> bool:
+    """Returns whether the models' inferences hold at least three quarters of the gap."""
+    return sum(gap.share or 0 for gap in gaps if gap.kind == "inference") >= 0.75

@@ -138,7 +138,8 @@ class InterleavedGroup(EnvironmentGroup):
         # slowdown, so it needs the control again only if a slowdown is likely.
         if self.run.manifest.not_slower and not self.slowdown_is_likely():
             return False
-        return not (self.loads_slowly and slow_loads.gaps_are_large(self.rounds_estimates()))
+        is_costly = self.loads_slowly or self._starts_in_parallel
+        return not (is_costly and slow_loads.gaps_are_large(self.rounds_estimates()))
 
     def _run_probes(self, stage: ProbeStage) -> bool:
         """Runs the probes that are due at this stage, and returns whether any probe ran."""

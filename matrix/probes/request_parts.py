@@ -4,7 +4,7 @@ import json
 
 from matrix.compare.request_parts import request_part_gaps, resembles_timed_launches
 from matrix.compare.series import ResultSeries
-from matrix.compare.summary import Comparison
+from matrix.compare.summary import Comparison, PartGap
 from matrix.errors import EnvironmentFailure
 from matrix.probes.base import ComparedPair, JudgedGroup, Probe
 from matrix.protocol import RequestPartsReply
@@ -79,15 +79,20 @@ class RequestPartsProbe(Probe):
             self.store(recorder, RequestPartsRecord.model_validate(reply))
             self._store_layers(recorder, series, reply)
 
-    def add_to_comparison(self, comparison: Comparison, pair: ComparedPair) -> None:
+    def part_gaps(self, pair: ComparedPair) -> list[PartGap] | None:
+        """Returns the gap in each part, or None if the recorded parts cannot be trusted."""
         old, new = self._record_of(pair.baseline), self._record_of(pair.candidate)
-        baseline_ms, ratio = pair.baseline.measurement.value, comparison.ratio
-        if not (old and new and baseline_ms and ratio and _has_gap_in_python_servers(pair)):
-            return
-        latencies_ms = baseline_ms, baseline_ms * ratio
-        if all(map(resembles_timed_launches, (old, new), latencies_ms)):
-            comparison.parts = request_part_gaps(old, new, latencies_ms)
-        else:
+        baseline_ms, interval = pair.baseline.measurement.value, pair.judgement.interval
+        if not (old and new and baseline_ms and interval and _has_gap_in_python_servers(pair)):
+            return []
+        latencies_ms = baseline_ms, baseline_ms * interval.ratio
+        is_typical = all(map(resembles_timed_launches, (old, new), latencies_ms))
+        return request_part_gaps(old, new, latencies_ms) if is_typical else None
+
+    def add_to_comparison(self, comparison: Comparison, pair: ComparedPair) -> None:
+        if parts := self.part_gaps(pair):
+            comparison.parts = parts
+        elif parts is None:
             comparison.layer_notes.append(
                 "The latency is not split into parts: in the launch that timed the parts, the "
                 "latency was far from that of the timed launches."

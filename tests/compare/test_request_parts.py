@@ -2,7 +2,11 @@
 
 import pytest
 
-from matrix.compare.request_parts import request_part_gaps, resembles_timed_launches
+from matrix.compare.request_parts import (
+    is_mostly_inference,
+    request_part_gaps,
+    resembles_timed_launches,
+)
 from matrix.report.gap_breakdown import label
 from matrix.results.request_parts import ObservedBlock, RequestPartsRecord
 
@@ -77,3 +81,9 @@ def test_a_server_without_models_or_queue_has_no_parts():
 
 def test_a_launch_with_another_latency_is_not_used():
     assert [resembles_timed_launches(PLAIN, ms) for ms in (4, 8, 21)] == [False, True, False]
+
+
+@pytest.mark.parametrize(("inference_ms", "expected"), [(27, True), (18, False)])
+def test_a_gap_inside_inference_needs_no_python_stacks(inference_ms, expected):
+    gaps = request_part_gaps(PLAIN, record(block(30, {"det": inference_ms})), (10, 30))
+    assert is_mostly_inference(gaps) == expected

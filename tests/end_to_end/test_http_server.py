@@ -143,8 +143,7 @@ def test_the_deployments_command_is_named_as_the_cause(matrix, c_project, leftov
 @pytest.mark.slow
 def test_the_experiments_on_a_large_gap_start_no_control(matrix, app):
     sides = "environments: {old: {env.DELAY: 0.01}, new: {env: {DELAY: 0.1, OTHER: 1}}}"
-    slow_start = "sh -c 'sleep 0.3; exec python app.py'"
-    matrix.write("spec.yaml", host_spec(run=slow_start) + sides)
+    matrix.write("spec.yaml", host_spec() + sides)
     result = matrix.json("explain", "spec.yaml", "old", "new", "--out", "run")
     assert [cause["settings"] for cause in result["causes"]] == [["env.DELAY"]]
     steps = list((matrix.folder / "run/steps").iterdir())

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from matrix.compare.functions.analysis import StackAnalysis
 from matrix.compare.intervals import ConfidenceInterval
 from matrix.compare.program_verdict import has_only_whole_runs
+from matrix.compare.request_parts import is_mostly_inference
 from matrix.compare.series import ResultSeries
 from matrix.compare.summary import Comparison
 from matrix.compare.verdict import pair_launches
 from matrix.errors import EnvironmentFailure
 from matrix.metrics import METRICS
 from matrix.probes.base import ComparedPair, JudgedGroup, Probe
+from matrix.probes.request_parts import RequestPartsProbe
 from matrix.probes.stacks.threads import divide_elapsed_time
 from matrix.protocol import StackSamples
 from matrix.results.samples import ProgramPhase
@@ -24,6 +26,7 @@ _MIN_SAMPLES, _ATTEMPTS = 3, 3
 _NO_SAMPLER = "py-spy is not installed, or matrix does not run on Linux"
 _NO_TIME = "too little time was left. Measure with a larger --budget"
 _THROTTLED = "a CPU limit that only one side has pauses all functions alike"
+_IN_INFERENCE = "most of the gap is inside the inferences"
 _MOSTLY_THROTTLED = 0.5
 _TOO_SHORT = "too little Python code ran while it was sampled"
 
@@ -131,6 +134,10 @@ class StackProbe(Probe):
             return
         if _only_one_side_is_throttled(pair):
             self.store(recorders[-1], StackProfile(not_sampled=_THROTTLED))
+            return
+        # Each sampled launch would start the server again, only to name the runtime's own call.
+        if is_mostly_inference(RequestPartsProbe().part_gaps(pair) or []):
+            self.store(recorders[-1], StackProfile(not_sampled=_IN_INFERENCE))
             return
         while (analysis := self.analysis(pair)) and analysis.needs_more_samples:
             if not group.can_afford(gap.phase, analysis.missing_launches):
