@@ -138,6 +138,13 @@ class ExperimentResult:
         logs = self.log_ratios(name)
         return math.fsum(logs) / len(logs) if logs else None
 
+    def is_nearly_decided(self, name: str) -> bool:
+        """Returns whether every launch shows a large gap, although there is no verdict yet."""
+        judgement, logs = self.judgement(name), self.log_ratios(name)
+        if not (judgement and logs) or judgement.verdict != "inconclusive" or judgement.is_final:
+            return False
+        return min(logs) > program_verdict.LARGE_GAP or max(logs) < -program_verdict.LARGE_GAP
+
     def agreement(self, name: str) -> Agreement:
         pair = self._pair(name)
         return compare_series_outputs(*pair) if pair else Agreement(outputs="unchecked")
@@ -499,7 +506,12 @@ class Experimenter:
             control=self._needs_control,
             small_enough_gap=enough,
         )
-        return self._step(environments, options)
+        result = self._step(environments, options)
+        if result and any(result.is_nearly_decided(other.name) for other in environments[1:]):
+            # A few more launches cost far less than the new search that would follow.
+            with contextlib.suppress(OutOfBudget):
+                return self._step(environments, options)
+        return result
 
     def rule_out(self, enough: float, environments: list[Environment]) -> ExperimentResult | None:
         """Measures until a gap larger than `enough` is ruled out.

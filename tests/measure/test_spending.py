@@ -5,11 +5,12 @@ import re
 
 import pytest
 
+from matrix.investigate.experimenter import ExperimentResult
 from matrix.report.csv_report import render_csv
 from matrix.report.junit import render_junit
 from matrix.report.view import Report
 from matrix.results.run_folder import RunFolder
-from matrix.summarize.run_summary import summarize
+from matrix.summarize.run_summary import measured_series, summarize
 from matrix.work.base import Work
 from matrix.work.server import ServerWork
 from tests.simulation import SimulatedModel, World
@@ -57,6 +58,14 @@ def test_a_slow_first_fingerprint_does_not_shorten_the_second_launch(simulate, m
     world = World(flicker=0.06)
     run, _ = simulate(world, pair(world, 60, 63), budget=30)
     assert rounds(run)[1] >= 8
+
+
+@pytest.mark.parametrize(("ms", "expected"), [(20, True), (10, False)])
+def test_a_large_gap_in_every_launch_is_worth_more_launches(simulate, ms, expected):
+    world = World(noise=0.15)
+    run, summary = simulate(world, pair(world, 10, ms), max_launches=4, control=False)
+    assert summary.comparisons[0].verdict == "inconclusive"
+    assert ExperimentResult(run, measured_series(run, "stem")).is_nearly_decided("b") == expected
 
 
 def test_noise_between_launches_gets_no_long_launches(simulate):
