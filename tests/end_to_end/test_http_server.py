@@ -97,7 +97,7 @@ def test_a_failure_names_its_cause(app, one_launch, spec, words):
         (["--request", REQUEST, "--rate", 5, "--concurrency", 2], "either concurrency or rate"),
         (["--rate", 5, "--", "python", "app.py"], "Add --request"),
     ],
-    ids=["upload", "command", "both", "no request"],
+    ids=["upload", "command", "no client", "both", "no request"],
 )
 def test_bad_arguments_start_nothing(matrix, arguments, words):
     assert words in matrix("why", "env.A=1", "env.A=2", *arguments, code=2).stderr
