@@ -9,7 +9,7 @@ from pathlib import Path
 from matrix.compare.differences import differing_facts
 from matrix.compare.inconclusive_advice import advice_for_inconclusive
 from matrix.compare.series import thresholds_for
-from matrix.compare.verdict import Judgement
+from matrix.compare.verdict import INTERIM_ANALYSES, Judgement
 from matrix.errors import MatrixError, UnwritablePathError
 from matrix.investigate.cause_search import TargetGap
 from matrix.investigate.divergence import find_divergence
@@ -34,6 +34,7 @@ from matrix.summarize.comparison import build_comparison
 # The first attempt to compare the ends gets this time, or this share of a larger budget.
 _FIRST_SECONDS, _FIRST_SHARE = 40, 1 / 4
 _MAX_CONFIRMATIONS = 5
+_OUT_OF_BUDGET = "the budget ran out. Raise --budget"
 # Confirming stops early once the step cannot be larger than this share of the gap.
 _SMALL_SHARE = 1 / 4
 # A step below this share of the gap leaves the rest to other versions, if it is significantly so.
@@ -231,6 +232,8 @@ def _bisect(
         result.reason = f"the good and the bad {kind} show no change"
         if outputs:
             result.reason += " in their outputs"
+        elif experimenter.budget and gap.launches < INTERIM_ANALYSES[0]:
+            result.reason = _OUT_OF_BUDGET
         elif gap.verdict == "inconclusive":
             _, advice = advice_for_inconclusive(
                 gap, METRICS[result.metric], thresholds_for(ends.run)
@@ -241,7 +244,7 @@ def _bisect(
             result.newest = history.newest
             _Bisector(experimenter, history, result, ends, progress).run()
     except OutOfBudget:
-        result.reason = "the budget ran out. Raise --budget"
+        result.reason = _OUT_OF_BUDGET
     except KeyboardInterrupt:
         result.interrupted, result.reason = True, "the search was interrupted. Add --resume"
         if result.first_bad and result.change == "outputs":
