@@ -101,6 +101,12 @@ def choose_workload(names: Iterable[str], requested: str | None) -> str:
     return requested or names[0]
 
 
+def largest_peak(sides: Iterable[ResultSeries]) -> int | None:
+    """Returns the most bytes that any launch needed for its start, or None if that is unknown."""
+    peaks = (launch.start.peak for side in sides for launch in side.launches)
+    return max(filter(None, peaks), default=None)
+
+
 @dataclasses.dataclass(frozen=True)
 class ExperimentResult:
     """The result of one experiment. `series` lacks the environments that failed to build or run."""
@@ -366,7 +372,9 @@ class Experimenter:
         judgement = experiment.judgement(candidate.name)
         self._by_totals = bool(judgement and judgement.by_totals)
         if self._starts_use_budget:
-            self._learn_from_starts(experiment.series[baseline.name], experiment.series.values())
+            self._known_peak = largest_peak(experiment.series.values())
+            # The comparison drops its control after one launch if the gap is far above the noise.
+            self._needs_control = len(experiment.series[baseline.name].control_launches) != 1
         # Screenings use as many rounds as these launches. Stalls are rare, and need the longest
         # launches.
         counts = [len(launch.blocks) for launch in experiment.series[candidate.name].launches]
@@ -382,12 +390,6 @@ class Experimenter:
             # An experiment may change the models, but must divide the run in the same way.
             self._lead = None if free.frame_lead.kind == "model" else free.lead
         return dataclasses.replace(experiment, by_totals=self._by_totals)
-
-    def _learn_from_starts(self, baseline: ResultSeries, sides: Iterable[ResultSeries]) -> None:
-        peaks = (launch.start.peak or 0 for side in sides for launch in side.launches)
-        self._known_peak = max(peaks) or None
-        # The comparison drops its control after one launch if the gap is far above the noise.
-        self._needs_control = len(baseline.control_launches) != 1
 
     def _follow_phase(
         self, phase: ProgramPhase, pairs: program_verdict.LaunchPairs, window: int

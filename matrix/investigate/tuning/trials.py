@@ -9,7 +9,7 @@ from matrix.compare.series import ResultSeries, compare_series_outputs
 from matrix.compare.verdict import INTERIM_ANALYSES
 from matrix.engines.tuning import ChangeKind
 from matrix.errors import EnvironmentFailure, MatrixError
-from matrix.investigate.experimenter import Experimenter, ExperimentResult
+from matrix.investigate.experimenter import Experimenter, ExperimentResult, largest_peak
 from matrix.investigate.tuning.candidate import (
     Combination,
     Remedy,
@@ -220,11 +220,6 @@ class MeasuredTrials:
             self._record_cost(baseline)
         return result
 
-    @property
-    def _largest_peak(self) -> int | None:
-        launches = (launch for series in self._series.values() for launch in series.launches)
-        return max(filter(None, (launch.start.peak for launch in launches)), default=None)
-
     def _timeout(self, environments: int) -> float:
         first = self._series_of(())
         factor: float = _HANG_FACTOR
@@ -246,7 +241,7 @@ class MeasuredTrials:
             len(environments) * launches * self._timeout(len(environments)),
             layers=False,
             reads_models_back=True,
-            known_peak=self._largest_peak,
+            known_peak=largest_peak(self._series.values()),
             control=False,
             screening=True,
             max_launches=launches,
@@ -269,7 +264,7 @@ class MeasuredTrials:
             max(self.seconds_left * self._timed_share, 1),
             layers=False,
             reads_models_back=True,
-            known_peak=self._largest_peak,
+            known_peak=largest_peak(self._series.values()),
             control=has_control,
             max_launches=min(max(affordable, INTERIM_ANALYSES[0]), INTERIM_ANALYSES[-1]),
             frames=self._frames(frame_seconds),
