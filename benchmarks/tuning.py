@@ -1,7 +1,7 @@
 """Checks `matrix tune` on third-party applications, on tuned deployments and against Olive.
 
 cases  Tunes each case, applies the patch with git, and times the result without matrix. An
-       exhaustive search launches every combination once. Its two best, the patched project and the
+       exhaustive search times every combination twice. Its two best, the patched project and the
        original then take turns in new launches. Each case takes about 4 minutes.
 tuned  Tunes a model that already has one thread for its one CPU. Each trial takes about 30 s.
 olive  Gives Olive's session tuning and matrix the same bare models. Each pair takes about 90 s.
@@ -10,14 +10,12 @@ olive  Gives Olive's session tuning and matrix the same bare models. Each pair t
 """
 
 import json
-import math
 import shlex
 import shutil
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,33 +29,37 @@ from benchmarks.tuning_cases import (
     Service,
     TuningCase,
     grid,
-    plain_ms,
     read_service,
-    run_in_container,
     with_startup_code,
     with_variables,
+)
+from benchmarks.tuning_stopwatch import (
+    Stopwatch,
+    frame_stopwatch,
+    request_stopwatch,
+    run_in_container,
+    speedups,
+    take_turns,
 )
 from matrix.workload.model import load_model
 
 _TIME_LIMIT, _CLOSE_ENOUGH = 120, 0.95
-_TIME_MODEL = """\
-import json, sys, time
+# A plain timing confirms a gain if the patched project is faster in this share of the rounds.
+_CONFIRMING_SHARE = 0.8
+_OPEN_MODEL = """\
 import numpy as np, onnxruntime as ort
 
 options = ort.SessionOptions()
-for name, value in json.loads(sys.argv[1]).items():
+for name, value in chosen.items():
     if "." in name:
         options.add_session_config_entry(name, value)
     else:
         setattr(options, name, type(getattr(options, name))(value))
 session = ort.InferenceSession("model.onnx", options)
 feed = {port.name: np.random.rand(*port.shape).astype("f") for port in session.get_inputs()}
-for seconds in (0.3, 1.5):
-    began, count = time.perf_counter(), 0
-    while time.perf_counter() - began < seconds:
-        session.run(None, feed)
-        count += 1
-print((time.perf_counter() - began) / count * 1e3)
+
+def frame():
+    session.run(None, feed)
 """
 _ENUM_VALUES = {"sequential": 0, "parallel": 1, "extended": 2, "all": 99}
 
@@ -73,14 +75,6 @@ def tune(folder: Path, *arguments: str) -> Ran:
 
 def changes_of(result: Any) -> str:
     return "; ".join(str(change["settings"]) for change in result["changes"]) or result["outcome"]
-
-
-def taking_turns(timers: dict[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
-    times: dict[str, list[float]] = {name: [] for name in timers}
-    for number in range(rounds):
-        for name in list(timers)[:: -1 if number % 2 else 1]:
-            times[name].append(timers[name]())
-    return times
 
 
 def apply_result(result: Any, application: Application) -> Service:
@@ -114,23 +108,26 @@ def run_case(name: str, case: TuningCase, folder: Path, rounds: int) -> dict[str
     if not rounds:
         return met
 
-    def timer(application: Application, service: Service, ms: float) -> Callable[[], float]:
-        return lambda: plain_ms(case, application, service, 2 + max(4, math.ceil(1e3 / ms)))
+    def stopwatch(application: Application, service: Service) -> Stopwatch:
+        if application.request:
+            return request_stopwatch(application, service, case.concurrency)
+        script = (application.folder / "app.py").read_text()
+        return frame_stopwatch(application.folder, service, script)
 
-    slow_ms, fast_ms = result["before"] or 40, result["after"] or 40
-    variants = {label: timer(original, s, fast_ms) for label, s in grid(case, original, before)}
-    finalists = sorted(variants, key=lambda label: variants[label]())[:2]
-    timers = {"original": timer(original, before, slow_ms), "tuned": timer(patched, after, fast_ms)}
-    times = taking_turns(timers | {label: variants[label] for label in finalists}, rounds)
-    ms = {label: statistics.median(values) for label, values in times.items()}
-    best = min([*finalists, "original"], key=ms.__getitem__)
-    share = ms[best] / ms["tuned"]
-    print(f"  plain timing: {ms['original']:.1f} -> {ms['tuned']:.1f} ms")
-    print(f"  best of {len(variants)}: {best}, {ms[best]:.1f} ms. matrix reached {share:.0%}")
-    met["95% of the best"] = share >= _CLOSE_ENOUGH
+    variants = dict(grid(case, original, before))
+    first = take_turns({label: stopwatch(original, s) for label, s in variants.items()}, 2)
+    finalists = sorted(variants, key=lambda label: sum(first[label]))[:2]
+    sides = {"original": stopwatch(original, before), "tuned": stopwatch(patched, after)}
+    times = take_turns(sides | {f: stopwatch(original, variants[f]) for f in finalists}, rounds)
+    shares = {f: statistics.median(speedups(times[f], times["tuned"])) for f in finalists}
+    best = min(finalists, key=shares.__getitem__)
+    gains = speedups(times["original"], times["tuned"])
+    wins = sum(gain > 1 for gain in gains)
+    print(f"  plain timing: {statistics.median(gains):.2f}x, faster in {wins} of {rounds} rounds")
+    print(f"  best of {len(variants)}: {best}. matrix reached {shares[best]:.0%}", flush=True)
+    met["95% of the best"] = shares[best] >= _CLOSE_ENOUGH
     if result["changes"]:
-        pairs = zip(times["original"], times["tuned"], strict=True)
-        met["faster in every plain timing"] = all(new < old for old, new in pairs)
+        met["confirmed by a plain timing"] = wins >= _CONFIRMING_SHARE * rounds
     return met
 
 
@@ -228,19 +225,19 @@ def compare_with_olive(folder: Path, service: Service, rounds: int) -> tuple[boo
     ours, variables = session_options(ran.result)
     theirs, olive_seconds = by_olive(folder, service)
 
-    def timer(session: dict[str, Any], deployed: Service) -> Callable[[], float]:
-        command = ("python", "-c", _TIME_MODEL, json.dumps(session))
-        return lambda: float(run_in_container(folder, deployed, *command))
+    def stopwatch(session: dict[str, Any], deployed: Service) -> Stopwatch:
+        return frame_stopwatch(folder, deployed, f"chosen = {session!r}\n{_OPEN_MODEL}")
 
-    timers = {"default": timer({}, service), "olive": timer(theirs, service)}
-    times = taking_turns(
-        timers | {"matrix": timer(ours, with_variables(service, variables))}, rounds
-    )
+    sides = {"default": stopwatch({}, service), "olive": stopwatch(theirs, service)}
+    sides["matrix"] = stopwatch(ours, with_variables(service, variables))
+    times = take_turns(sides, rounds)
     ms = {name: statistics.median(values) for name, values in times.items()}
+    share = statistics.median(speedups(times["olive"], times["matrix"]))
     print(f"  default {ms['default']:.2f} ms")
     print(f"  matrix  {ms['matrix']:.2f} ms after {ran.seconds:.0f} s: {changes_of(ran.result)}")
     print(f"  Olive   {ms['olive']:.2f} ms after {olive_seconds:.0f} s: {theirs}", flush=True)
-    return ms["olive"] / ms["matrix"] >= _CLOSE_ENOUGH, ran.seconds < olive_seconds
+    print(f"  matrix's result has {share:.0%} of the speed of Olive's, round by round")
+    return share >= _CLOSE_ENOUGH, ran.seconds < olive_seconds
 
 
 def run_olive(models: list[str], rounds: int) -> None:
@@ -260,7 +257,7 @@ def main() -> None:
         __doc__,
         parts="cases,tuned,olive",
         cases=",".join(CASES),
-        rounds=3,
+        rounds=10,
         trials=5,
         models="stem,detector",
     )

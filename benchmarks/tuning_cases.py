@@ -1,7 +1,6 @@
-"""Defines the deployments that benchmarks/tuning.py tunes, and times them without matrix."""
+"""Defines the deployments that benchmarks/tuning.py tunes."""
 
 import itertools
-import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,10 +9,8 @@ from typing import Any
 import yaml
 
 from benchmarks.applications import PROGRAMS, SERVERS, Application
-from benchmarks.plain_load import docker, plain_server
 
 Service = dict[str, Any]
-_TIMED_SECONDS = 1.5
 # The exhaustive search sets onnxruntime's options with this module, which owes nothing to matrix.
 _GRID_MODULE = """\
 import os
@@ -115,33 +112,3 @@ def grid(
             + " malloc" * bool(heap)
         )
         yield name, with_variables(variant, variables)
-
-
-def docker_flags(folder: Path, service: Service) -> list[str]:
-    """Returns the flags for the service's variables and limits, and for a patch's new volumes."""
-    flags = [f"--env={name}={value}" for name, value in service["environment"].items()]
-    flags += [f"--volume={folder}{mount[1:]}" for mount in service["volumes"] if mount[:2] == "./"]
-    limits = {"cpus": "--cpus", "cpuset": "--cpuset-cpus"}
-    return flags + [f"{flag}={service[key]}" for key, flag in limits.items() if key in service]
-
-
-def run_in_container(folder: Path, service: Service, *command: str) -> str:
-    """Runs a command in the service's container under plain Docker, and returns its output."""
-    mounts = [f"--volume={mount.replace('.:', f'{folder}:')}" for mount in service["volumes"][:2]]
-    options = ("--rm", "--network=none", "--workdir=/app", *mounts, *docker_flags(folder, service))
-    return docker("run", *options, service["image"], *command)
-
-
-def plain_ms(case: TuningCase, application: Application, service: Service, frames: int) -> float:
-    """Returns the time of a frame by the program's own clock, or that of a request by `hey`."""
-    if not application.request:
-        output = run_in_container(application.folder, service, *service["command"], str(frames))
-        return float(output.splitlines()[-1])
-    with plain_server(
-        application, docker_flags(application.folder, service), service["command"]
-    ) as server:
-        server.load(0.3, case.concurrency)
-        result = server.load(_TIMED_SECONDS, case.concurrency)
-    return (
-        1e3 / result.per_second if case.concurrency > 1 else statistics.fmean(result.latencies_ms)
-    )

@@ -5,7 +5,11 @@ import math
 import random
 from dataclasses import dataclass, field
 
-from matrix.compare.program_verdict import FIRST_ANALYSIS_LAUNCHES, judge_program
+from matrix.compare.program_verdict import (
+    FIRST_ANALYSIS_LAUNCHES,
+    judge_program,
+    rules_out_large_gain,
+)
 from matrix.compare.verdict import Thresholds
 from matrix.investigate.tuning.candidate import Remedy, TuningCandidate
 from matrix.investigate.tuning.confirmation import outcome_of
@@ -13,6 +17,7 @@ from matrix.metrics import METRICS
 from matrix.results.samples import ProgramRun, RecordedLaunch, StreamTimes, TimedBlock, WorkerStart
 
 TOLERANCE = 0.03
+THRESHOLDS = Thresholds(TOLERANCE, confirms_gain=True)
 
 
 def candidate(label, is_indicated=False):
@@ -66,7 +71,7 @@ class SimulatedTrials:
     def candidates(self, base):
         return [candidate(label, label in self.indicated) for label in self.speedups]
 
-    def launches_left(self):
+    def launches_left(self, is_essential):
         return self.launches
 
     def run_round(self, base, others):
@@ -85,17 +90,15 @@ class SimulatedTrials:
         block = TimedBlock(lanes=[StreamTimes(times_ns=[ns], wall_ns=ns)])
         return RecordedLaunch(str(turn), start, [block])
 
-    def confirm(self, chosen, launch_rounds=12):
+    def confirm(self, chosen, launch_rounds=16):
         """Returns the outcome and the speed-up of new launches, judged by the real rule."""
         pairs, sides = [], ([], [change.label for change in chosen])
         for turn in range(launch_rounds):
             step = -1 if turn % 2 else 1
             pairs.append(tuple([self._program_launch(turn, s) for s in sides[::step]][::step]))
             if len(pairs) >= FIRST_ANALYSIS_LAUNCHES:
-                found = judge_program(
-                    METRICS["latency"], Thresholds(TOLERANCE), pairs, [], "steady"
-                )
-                if found.verdict != "inconclusive":
+                found = judge_program(METRICS["latency"], THRESHOLDS, pairs, [], "steady")
+                if found.verdict != "inconclusive" or rules_out_large_gain(found, THRESHOLDS):
                     break
         return outcome_of(found), 1 / found.interval.ratio
 

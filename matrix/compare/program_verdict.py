@@ -68,7 +68,8 @@ def _interval(logs: list[float], thresholds: Thresholds) -> ConfidenceInterval:
         return ConfidenceInterval(interval.centre, math.inf)
     if not thresholds.significant_verdict(interval):
         return interval
-    strict = intervals.paired_interval(logs, _ALARM_ALPHA / thresholds.comparisons)
+    alpha = thresholds.alpha_for_gap(interval, _ALARM_ALPHA / thresholds.comparisons)
+    strict = intervals.paired_interval(logs, alpha)
     return interval if strict.excludes_one else strict
 
 
@@ -80,6 +81,14 @@ def _differs(
     figure: Callable[[RecordedLaunch], float | None], pairs: LaunchPairs, bound: float
 ) -> bool:
     return abs(statistics.fmean(phase_log_ratios(figure, pairs) or [0])) > bound
+
+
+def rules_out_large_gain(judgement: Judgement, thresholds: Thresholds) -> bool:
+    """Returns whether the estimate shows no gain, and the interval no large gain."""
+    interval = judgement.interval
+    if not interval or judgement.withheld or thresholds.point_verdict(interval) == "faster":
+        return False
+    return interval.half_width - interval.centre <= max(LARGE_GAP, thresholds.log_tolerance)
 
 
 def batch_sizes_differ(pairs: LaunchPairs) -> bool:

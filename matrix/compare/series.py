@@ -73,7 +73,8 @@ class ResultSeries:
 
 
 def thresholds_for(run: RunFolder) -> Thresholds:
-    return Thresholds(run.manifest.tolerance, run.manifest.comparisons)
+    manifest = run.manifest
+    return Thresholds(manifest.tolerance, manifest.comparisons, manifest.confirms_gain)
 
 
 def judge_series(

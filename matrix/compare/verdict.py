@@ -27,6 +27,9 @@ INTERIM_ANALYSES = (4, 8, 16, 32)
 ALPHA = 0.05
 # How often identical environments may get a false verdict, however noisy the machine is.
 FALSE_ALARM_RATE = 0.01
+# The error rate of each test for a gain that a search has predicted. The search and this test must
+# both be wrong for a false gain, which together stays below FALSE_ALARM_RATE.
+PREDICTED_GAIN_ALPHA = 0.005
 TOTALS_ALPHA = 0.005
 TOTALS_SAME_ALPHA = 0.10
 MIN_LAUNCHES_FOR_SAME = 8
@@ -42,6 +45,8 @@ class Thresholds:
 
     tolerance: float
     comparisons: int = 1
+    # Other launches have predicted that the candidate is faster.
+    confirms_gain: bool = False
 
     @property
     def log_tolerance(self) -> float:
@@ -58,6 +63,10 @@ class Thresholds:
         Each interim analysis has two such tests: on the typical time and on the total time.
         """
         return FALSE_ALARM_RATE / len(INTERIM_ANALYSES) / 2 / self.comparisons
+
+    def alpha_for_gap(self, interval: ConfidenceInterval, usual: float) -> float:
+        """Returns the false-alarm test's error rate. `usual` is for an unpredicted gap."""
+        return PREDICTED_GAIN_ALPHA if self.confirms_gain and interval.centre < 0 else usual
 
     def point_verdict(self, interval: ConfidenceInterval) -> Verdict:
         """Returns the verdict that would hold if the estimate were exact."""
@@ -191,12 +200,11 @@ def _widen_unless_above_noise(
     if not thresholds.significant_verdict(interval):
         return interval
     gaps, control, control_to_candidate = differences
+    alpha = thresholds.alpha_for_gap(interval, thresholds.alarm_alpha)
     if len(gaps) == len(control) == len(control_to_candidate):
-        noise = intervals.pooled_interval(
-            gaps, control, control_to_candidate, thresholds.alarm_alpha
-        )
+        noise = intervals.pooled_interval(gaps, control, control_to_candidate, alpha)
     else:
-        noise = intervals.paired_interval(gaps, thresholds.alarm_alpha)
+        noise = intervals.paired_interval(gaps, alpha)
     return interval if noise.excludes_one else noise
 
 

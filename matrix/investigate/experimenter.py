@@ -60,8 +60,7 @@ _PROGRAM_SECONDS = 113
 _PROGRAM_LAUNCH_ROUNDS = 12
 _SCREENING_NOTE = (
     "This is a short trial of a part of the model, with no control. The trial only guides "
-    "the search and "
-    "proves nothing. Add --resume to continue."
+    "the search and proves nothing. Add --resume to continue."
 )
 
 
@@ -281,6 +280,7 @@ class Experimenter:
         begin = resume_run if (folder / MANIFEST_FILE).is_file() else create_run
         run = begin(folder, prepared.spec, prepared.file_digests)
         run.manifest.screening, run.manifest.phase = options.screening, phase or self._phase
+        run.manifest.confirms_gain = options.confirms_gain
         budget_left = self.budget and self.budget - self._spent_seconds
         seconds_before = self.counted_seconds(run.manifest)
         options = dataclasses.replace(
@@ -439,17 +439,15 @@ class Experimenter:
         options: MeasureOptions,
         phase: ProgramPhase | None = None,
         timeout: float = math.inf,
-        is_main: bool = False,
     ) -> ExperimentResult:
         """Measures in new launches, and never continues from the samples of an earlier experiment.
 
-        `timeout` can shorten the spec's timeout. With `is_main`, the reports describe this run.
+        `timeout` can shorten the spec's timeout.
         """
         prepared = self._prepare(environments)
         spec = prepared.spec.with_run_settings(timeout=min(timeout, self._spec.run.timeout))
-        folder = self.folder if is_main else self._new_step_folder()
-        if not is_main:
-            self._steps[str(folder), options.screening] = folder
+        folder = self._new_step_folder()
+        self._steps[str(folder), options.screening] = folder
         return self._measure(dataclasses.replace(prepared, spec=spec), folder, options, phase)
 
     def make_main(self, trial: ExperimentResult) -> None:

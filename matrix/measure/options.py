@@ -35,6 +35,9 @@ class MeasureOptions:
     checks_sustained_load: bool = True
     # The measurement only guides a search, and no conclusion rests on the result.
     screening: bool = False
+    # A search has predicted that the candidate is faster. Every launch after the first interim
+    # analysis is then analysed too, and measuring stops once a large gain is ruled out.
+    confirms_gain: bool = False
     # An upgrade is a pair of environments that differ only in older and newer versions. With this
     # option, measuring continues until each upgrade has a verdict, also between two candidates.
     upgrades: bool = False

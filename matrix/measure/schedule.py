@@ -7,7 +7,7 @@ import contextlib
 import math
 import random
 
-from matrix.compare.program_verdict import FIRST_ANALYSIS_LAUNCHES
+from matrix.compare.program_verdict import FIRST_ANALYSIS_LAUNCHES, rules_out_large_gain
 from matrix.compare.series import ResultSeries, judge_series, thresholds_for
 from matrix.compare.upgrade_comparisons import judge_upgrade, upgrade_pairs
 from matrix.compare.upgrades import runtime_only_settings
@@ -104,6 +104,14 @@ class Scheduler:
         pair = self._series(workload, baseline.name), self._series(workload, target.name)
         return judge_series(*pair, self._run.manifest.metric, thresholds_for(self._run))
 
+    def _is_analysed(self, target: LaunchTarget, count: int) -> bool:
+        """Returns whether an interim analysis follows this number of launches."""
+        if work_kind(target.settings).runs_freely:
+            return count >= FIRST_ANALYSIS_LAUNCHES
+        if self._options.confirms_gain:
+            return count >= INTERIM_ANALYSES[0]
+        return count in INTERIM_ANALYSES
+
     def _is_done(self, workload: str, target: LaunchTarget, baseline: LaunchTarget | None) -> bool:
         """Returns whether the stopping rule allows the target to stop."""
         count = self._launch_count(workload, target, baseline)
@@ -114,10 +122,13 @@ class Scheduler:
             return True
         if not baseline or target is baseline:
             return count >= (1 if has_one_survivor(self._run, workload) else INTERIM_ANALYSES[0])
-        runs_freely = work_kind(target.settings).runs_freely
-        if count not in INTERIM_ANALYSES and not (runs_freely and count >= FIRST_ANALYSIS_LAUNCHES):
+        if not self._is_analysed(target, count):
             return False
         judgement = self._judge(workload, target, baseline)
+        if self._options.confirms_gain and rules_out_large_gain(
+            judgement, thresholds_for(self._run)
+        ):
+            return True
         # Unpaired launches get a fixed allowance for drift, which more launches cannot narrow.
         is_limited_by_drift = not judgement.paired and count >= INTERIM_ANALYSES[1]
         cannot_be_decided = (

@@ -55,6 +55,8 @@ class RunManifest(StoredModel):
     # The run is a quick step in the search for a gap's cause. The run only guides that search, and
     # supports no conclusion.
     screening: bool = False
+    # The run checks, in new launches, a gain that a search has predicted.
+    confirms_gain: bool = False
     # In an investigation step, the phase of the program that has the gap.
     phase: ProgramPhase | None = None
     # The number of comparisons that share the error rate.

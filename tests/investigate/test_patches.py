@@ -223,6 +223,8 @@ ONE_THREAD = SetSessionOption(APP, 2, "intra_op_num_threads", "1")
         ('#!/bin/python\n"""Doc."""\nfrom __future__ import annotations\n\nimport a\n', THREADS, '#!/bin/python\n"""Doc."""\nfrom __future__ import annotations\n\nimport os\n\nos.environ["OMP"] = "1"\n\nimport a\n'),
         ("# coding: utf-8\nimport a\n", AddStartupCode(APP, "b()"), "# coding: utf-8\nb()\n\nimport a\n"),
         ('print("é"); torch.set_num_threads(8)\n', SetArgument(APP, 1, "set_num_threads", None, "1", 0), 'print("é"); torch.set_num_threads(1)\n'),
+        ("import os\nos.environ['A'] = '1'\nimport a\nos.environ['B'] = '1'\n", AddStartupCode(APP, "b()"), "import os\nos.environ['A'] = '1'\nb()\n\nimport a\nos.environ['B'] = '1'\n"),
+        ("import sys\nif 1:\n    sys.path.append('x')\nimport a\n", AddStartupCode(APP, "b()"), "import sys\nif 1:\n    sys.path.append('x')\nb()\n\nimport a\n"),
         ("_sessions = []\n", AddStartupCode(APP, "_sessions = {}\nf(_sessions)"), "_sessions_ = {}\nf(_sessions_)\n\n_sessions = []\n"),
         ("RapidOCR()\n", SetArgument(APP, 1, "RapidOCR", "n", "1"), "RapidOCR(n=1)\n"),
         ("RapidOCR(\n    a=(1),  # b\n)\n", SetArgument(APP, 1, "RapidOCR", "n", "1"), "RapidOCR(\n    a=(1),  # b\n    n=1,\n)\n"),
@@ -301,12 +303,13 @@ def test_a_function_of_the_same_name_in_another_package_is_left_alone():
         (ORT + "if a: ort.InferenceSession(m)\n", ONE_THREAD, "no code can be added"),
         ("\nother()\n", ONE_THREAD, "app.py:2 has no call of InferenceSession"),
         ("def broken(:\n", ONE_THREAD, "cannot be read as Python"),
+        ("import a\rb()\r", AddStartupCode(APP, "c()"), "end with CR alone"),
     ],
 )  # fmt: skip
 def test_an_unsafe_change_is_refused(text, change, message):
     with pytest.raises(CannotPatch, match=message):
         edited("app.py", text, change)
-    assert APP.read_text() == text
+    assert APP.read_bytes() == text.encode()
 
 
 @pytest.mark.parametrize("command", [None, "patch -s -p1 < ../fix.patch"])

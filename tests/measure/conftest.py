@@ -24,6 +24,7 @@ def simulate(tmp_path):
         )
         results = into or create_run(tmp_path / f"run{next(numbers) or ''}", spec, [])
         results.manifest.not_slower = not_slower
+        results.manifest.confirms_gain = effort.get("confirms_gain", False)
         progress = Progress()
         progress.note = lambda text: notes is None or notes.append((world.now, text))
         Scheduler(

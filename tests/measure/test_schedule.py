@@ -177,3 +177,26 @@ def test_slow_starts_do_not_use_up_the_budget(simulate):
     _, summary = simulate(world, [world.subject(name, load_seconds=20) for name in "ab"])
     assert outcome(summary) == {"b": ("same", 8)}
     assert summary.seconds > 8 * 3 * 20
+
+
+def launches_to_confirm(simulate, ms, seed, **effort):
+    world = World(noise=0.07, seed=seed)
+    sides = [world.subject("a"), world.subject("b", ms)]
+    _, summary = simulate(world, sides, control=False, rounds=4, max_launches=16, **effort)
+    return outcome(summary)["b"]
+
+
+def test_a_predicted_gain_is_confirmed_after_any_launch_from_the_fourth(simulate):
+    usual, predicted = (
+        [launches_to_confirm(simulate, 7.5, seed, confirms_gain=flag) for seed in range(12)]
+        for flag in (False, True)
+    )
+    assert {verdict for verdict, _ in predicted} == {"faster"}
+    assert min(count for _, count in predicted) == 4
+    assert sum(count for _, count in predicted) < 0.8 * sum(count for _, count in usual)
+
+
+def test_a_confirmation_stops_once_a_large_gain_is_ruled_out(simulate):
+    results = [launches_to_confirm(simulate, 10, seed, confirms_gain=True) for seed in range(12)]
+    assert "faster" not in {verdict for verdict, _ in results}
+    assert sum(count for _, count in results) < 12 * 12

@@ -42,6 +42,8 @@ class FileDraft:
             self._clean = decode_text(data, path).replace("\r\n", "\n").removesuffix("\n") + "\n"
         except MatrixError as error:
             raise CannotPatch(str(error)) from error
+        if "\r" in self._clean:
+            raise CannotPatch(f"{path} has lines that end with CR alone, which a diff cannot edit.")
         self.original = data.decode()
         self.text = self._clean
 

@@ -1,7 +1,9 @@
 """Finds and replaces parts of a Python file by the positions that `ast` gives."""
 
 import ast
+import itertools
 import re
+import sys
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -12,6 +14,11 @@ from matrix.investigate.patches.drafts import FileDraft, offset_of_line, splice,
 Located = ast.expr | ast.stmt | ast.keyword
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.Module)
 _HEADER_COMMENTS = re.compile(r"(?:#.*\n)*")
+# A statement that must run before a runtime is imported, because it affects the import.
+_PREPARES_IMPORTS = re.compile(
+    r"(os\.)?(environ|putenv|add_dll_directory)\b|sys\.path\b|(dotenv\.)?load_dotenv\("
+)
+_MODULES_WITHOUT_RUNTIME = {*sys.stdlib_module_names, "dotenv"}
 
 
 def last_name(node: ast.AST) -> str | None:
@@ -40,6 +47,24 @@ def argument_of(call: ast.Call, name: str | None, position: int | None) -> ast.e
             f"{name or 'the argument'}."
         )
     return None
+
+
+def _prepares_imports(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If):
+        return all(map(_prepares_imports, [*statement.body, *statement.orelse]))
+    return bool(_PREPARES_IMPORTS.match(ast.unparse(statement)))
+
+
+def _cannot_load_a_runtime(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Import):
+        modules = [alias.name for alias in statement.names]
+    elif isinstance(statement, ast.ImportFrom) and not statement.level:
+        modules = [statement.module or ""]
+    else:
+        # Only the standard library has been imported so far, but a block may import more.
+        nodes = ast.walk(statement)
+        return not any(isinstance(node, ast.Import | ast.ImportFrom) for node in nodes)
+    return all(module.partition(".")[0] in _MODULES_WITHOUT_RUNTIME for module in modules)
 
 
 class PythonText:
@@ -145,12 +170,15 @@ class PythonText:
         self.draft.text = splice(text, position, position, new)
 
     def add_at_start(self, code: str) -> None:
-        """Adds code after the docstring and the `__future__` imports."""
+        """Adds code after the docstring, `__future__` imports and first changes to `os.environ`."""
         header = _HEADER_COMMENTS.match(self.draft.text)
         line = header[0].count("\n") + 1 if header else 1
+        leading = enumerate(itertools.takewhile(_cannot_load_a_runtime, self.tree.body))
+        last_kept = max((index for index, node in leading if _prepares_imports(node)), default=-1)
         for index, statement in enumerate(self.tree.body):
             is_docstring = index == 0 and ast.get_docstring(self.tree) is not None
-            if not (is_docstring or getattr(statement, "module", "") == "__future__"):
+            is_future = getattr(statement, "module", "") == "__future__"
+            if not (is_docstring or is_future or index <= last_kept):
                 if statement.lineno < line:
                     raise CannotPatch(f"no code can be added before line {statement.lineno}.")
                 break

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from matrix.compare.program_verdict import LARGE_GAP, phase_value
 from matrix.compare.series import ResultSeries
@@ -25,7 +25,6 @@ from matrix.investigate.tuning.trials import MeasuredTrials
 from matrix.metrics import METRICS
 from matrix.progress import Progress
 from matrix.results.samples import ProgramPhase
-from matrix.spec.environment import Environment
 
 TUNED_NAME = "tuned"
 
@@ -76,29 +75,23 @@ class Confirmation:
         self._trials = trials
         self._result = result
         self._progress = progress
+        # The latest comparison of the patched copy with the deployment.
+        self.experiment: ExperimentResult | None = None
 
-    def _takes_effect(self, patched: Environment, chosen: Combination) -> bool:
-        series = self._trials.screen([patched], like=chosen).series.get(patched.name)
-        return bool(series and not self._trials.missing_changes(series, chosen))
-
-    @contextlib.contextmanager
-    def _patched(self, chosen: Combination) -> Iterator[tuple[PatchPlan, Environment]]:
-        """Yields the smallest patch whose changes are read back, and its environment."""
+    def _measure_patched_copy(
+        self, chosen: Combination, name: str, may_edit_calls: bool
+    ) -> tuple[PatchPlan, ExperimentResult]:
         trials, target = self._trials, self._trials.target
         remedy = merge_remedies(map(trials.remedy, chosen))
-        name = TUNED_NAME if target.name != TUNED_NAME else f"{TUNED_NAME} again"
         with contextlib.ExitStack() as stack:
             try:
-                planner = PatchPlanner(target, trials.observation(()))
-                for may_edit_calls in (True, False):
-                    plan = planner.plan(remedy, may_edit_calls)
-                    patched = stack.enter_context(plan.environment(target, name, trials.folder))
-                    if not plan.edits_calls or self._takes_effect(patched, chosen):
-                        break
+                plan = PatchPlanner(target, trials.observation(())).plan(remedy, may_edit_calls)
+                patched = stack.enter_context(plan.environment(target, name, trials.folder))
             except CannotPatch as error:
                 plan = PatchPlan(None, remedy, notes=(f"No patch was written: {error}",))
                 patched = stack.enter_context(plan.environment(target, name, trials.folder))
-            yield plan, patched
+            self.experiment = trials.confirm(patched, chosen)
+        return plan, self.experiment
 
     def _reason_to_reject(
         self, experiment: ExperimentResult, name: str, chosen: Combination
@@ -147,19 +140,25 @@ class Confirmation:
             )
         result.changes.sort(key=lambda change: -(change.speedup or 0))
 
-    def _confirm(self, search: SearchOutcome, is_main: bool) -> None:
+    def _confirm(self, search: SearchOutcome) -> None:
         result, chosen = self._result, search.chosen
         labels = " and ".join(change.label for change in chosen)
         self._progress.note(f"Confirming {labels} in new launches")
-        with self._patched(chosen) as (plan, patched):
-            experiment = self._trials.confirm(patched, chosen, is_main)
-        if reason := self._reason_to_reject(experiment, patched.name, chosen):
+        name = TUNED_NAME if self._trials.target.name != TUNED_NAME else f"{TUNED_NAME} again"
+        # An edit of the user's own calls is the smaller patch. If that edit does not work, the
+        # patch holds the start-up code that the search has used.
+        for may_edit_calls in (True, False):
+            plan, experiment = self._measure_patched_copy(chosen, name, may_edit_calls)
+            reason = self._reason_to_reject(experiment, name, chosen)
+            if not (reason and plan.edits_calls):
+                break
+        if reason:
             result.outcome, result.reason = "rejected", reason
             return
-        judgement = experiment.judgement(patched.name)
+        judgement = experiment.judgement(name)
         result.outcome = outcome_of(judgement)
         if result.outcome == "gain":
-            self._add_gain(experiment, patched.name, search)
+            self._add_gain(experiment, name, search)
             self._add_patch(plan)
         else:
             result.reason = f"The search chose {labels}, but new launches did not confirm a gain."
@@ -167,15 +166,15 @@ class Confirmation:
                 # `tune` has no --resume, so only the first sentence applies.
                 result.reason += f" {judgement.withheld.partition('. ')[0].rstrip('.')}."
 
-    def conclude(self, search: SearchOutcome, is_main: bool) -> None:
-        """Fills in the result. With `is_main`, the reports describe the confirmation's launches."""
+    def conclude(self, search: SearchOutcome) -> None:
+        """Fills in the result."""
         result, reasons = self._result, self._trials.reasons
         result.outcome = "nothing"
         if search.is_noisy or search.ran_out:
             result.outcome = "out_of_budget" if search.ran_out else "noisy"
         try:
             if search.chosen:
-                self._confirm(search, is_main)
+                self._confirm(search)
         except OutOfBudget:
             result.outcome = "out_of_budget"
         if result.changes and search.ran_out:

@@ -30,7 +30,7 @@ def _best_threads(
     search, result = HalvingSearch(trials, tolerance).run(), TuningResult()
     # A search that is cut short is intended here, and `matrix tune` does the full search.
     search.ran_out = False
-    Confirmation(trials, result, progress).conclude(search, is_main=False)
+    Confirmation(trials, result, progress).conclude(search)
     return result if result.changes else None
 
 

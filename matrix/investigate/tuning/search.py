@@ -47,8 +47,12 @@ class Trials(Protocol):
     def candidates(self, base: Combination) -> list[TuningCandidate]:
         """Returns what to try on top of `base`. Of two equal candidates, the earlier is better."""
 
-    def launches_left(self) -> int:
-        """Returns the number of launches that the search can still afford."""
+    def launches_left(self, is_essential: bool) -> int:
+        """Returns the number of launches that the search can still afford.
+
+        An essential step finds the first gain, or tries a change that the counters point to. Such a
+        step may get more time than a search for further gains.
+        """
 
     def run_round(self, base: Combination, others: list[Combination]) -> Sequence[float | None]:
         """Launches each combination once, and returns the gains over `base`.
@@ -147,10 +151,11 @@ class HalvingSearch:
                 gains[candidate].append(gain)
                 self.outcome.estimates[candidate] = fmean(gains[candidate])
 
-    def _affordable_entrants(self) -> int:
+    def _affordable_entrants(self, are_indicated: bool) -> int:
         """Leaves one launch for the base, and one round for measuring each change's own effect."""
         count = len(self.outcome.chosen)
-        return self._trials.launches_left() - 1 - (count + 1 if count > 1 else 0)
+        left = self._trials.launches_left(is_essential=are_indicated or not count)
+        return left - 1 - (count + 1 if count > 1 else 0)
 
     def _race(self, candidates: list[TuningCandidate], has_one_winner: bool) -> GainHistories:
         outcome, width = self.outcome, len(candidates)
@@ -161,7 +166,8 @@ class HalvingSearch:
             if number == 1 and not outcome.chosen and all(map(self._is_hopeless, gains.values())):
                 # One lucky launch of the deployment makes every candidate look slow.
                 undecided = sorted(gains, key=lambda candidate: -fmean(gains[candidate]))[:1]
-            entrants = undecided[: max(0, min(width, self._affordable_entrants()))]
+            affordable = self._affordable_entrants(all(c.is_indicated for c in candidates))
+            entrants = undecided[: max(0, min(width, affordable))]
             if not entrants:
                 break
             self._run_round(entrants, gains)
@@ -216,7 +222,8 @@ class HalvingSearch:
         chosen = self.outcome.chosen
         gains, undecided = self._new_histories(chosen), list(chosen)
         for number in range(_ROUNDS_FOR_RIVALS):
-            if not undecided or (number and self._trials.launches_left() <= len(undecided)):
+            left = self._trials.launches_left(is_essential=False)
+            if not undecided or (number and left <= len(undecided)):
                 break
             others = [tuple(c for c in chosen if c != left_out) for left_out in undecided]
             results = self._trials.run_round(chosen, others)

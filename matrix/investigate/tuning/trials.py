@@ -31,6 +31,8 @@ from matrix.work import work_kind
 
 # How long each environment is timed in one launch. A shorter launch would measure saved-up quota.
 _TIMED_SECONDS = 1.0
+# After a slow start, longer timing reduces the noise more cheaply than another launch does.
+_TIMED_SHARE_OF_START, _MAX_TIMED_SECONDS = 1 / 5, 3.0
 # A program that is this many times slower than expected is stopped early.
 _SLOW_FACTOR = 3
 _MIN_FRAMES = 3
@@ -44,9 +46,17 @@ _HANG_FACTOR, _HANG_SECONDS = 5, 15
 _CHEAP_LAUNCH_SECONDS = 1.5
 # The confirmation gets this share of the budget, and at least its first interim analysis.
 _CONFIRMATION_SHARE = 1 / 3
-# The confirmation of a server takes as long as this many more launches: the patch is read back,
-# and both servers get a sustained load.
-_SERVER_EXTRA_LAUNCHES = 2
+# An undecided confirmation may exceed the default budget until each side has this many launches.
+# Every launch is analysed, so the maximum also limits the chance of a false gain.
+_GUARANTEED_CONFIRMATION, _MAX_CONFIRMATION = 8, 16
+# Launches vary in length, and the last must still fit.
+_TIME_MARGIN = 1.1
+# In the confirmation, the sustained load of both servers takes about as long as one more launch.
+_SERVER_EXTRA_LAUNCHES = 1
+# Including start-up and the report, `tune` then ends within two minutes.
+_DEFAULT_SECONDS = 105
+# If the work is slow to start, the essential steps get time for this many launches.
+ESSENTIAL_LAUNCHES = 18
 # The budget of a short search with its confirmation, and the launches that the confirmation gets.
 _SHORT_SECONDS, _SHORT_CONFIRMATION_LAUNCHES = 20, 10
 
@@ -105,14 +115,20 @@ class MeasuredTrials:
         self._outputs_repeat = series.fingerprint.repeatable
         # Why a candidate cannot be used.
         self.reasons: dict[TuningCandidate, str] = {}
-        self.budget = math.inf
         self._search_launches: int | None = None
         self._spent_seconds = 0.0
         self._launch_seconds: list[float] = []
         settings = target.settings
         self._start_together = work_kind(settings).starts_in_parallel and not settings.uses_gpu
         self._record_cost(series)
+        self.budget = experimenter.budget or max(
+            _DEFAULT_SECONDS, ESSENTIAL_LAUNCHES * self.launch_seconds
+        )
         launch = series.launches[-1]
+        start_ms = launch.start.free.startup_ms if launch.start.free else launch.start.load_ms
+        self._timed_seconds = min(
+            _MAX_TIMED_SECONDS, max(_TIMED_SECONDS, (start_ms or 0) / 1e3 * _TIMED_SHARE_OF_START)
+        )
         is_brief = launch.frames < _STEADY_FRAMES or launch.steady_ms < _STEADY_MS
         self._runs_freely = bool(launch.start.free)
         # Every launch of such a program runs to its end.
@@ -165,16 +181,15 @@ class MeasuredTrials:
     def expected_noise(self) -> float:
         return _FREE_RUN_NOISE if self._runs_freely else _BLOCK_NOISE
 
-    def launches_left(self) -> int:
+    def launches_left(self, is_essential: bool) -> int:
         launches = 2 * INTERIM_ANALYSES[0]
         if self._search_launches is not None:
             affordable = math.floor(self.seconds_left / self.launch_seconds) - launches
             return min(affordable, self._search_launches)
         launches += _SERVER_EXTRA_LAUNCHES * self._start_together
-        reserved = max(
-            launches * self._confirmation_launch_seconds, self.budget * _CONFIRMATION_SHARE
-        )
-        return math.floor((self.seconds_left - reserved) / self.launch_seconds)
+        budget = self.budget if is_essential or self._experimenter.budget else _DEFAULT_SECONDS
+        reserved = max(launches * self._confirmation_launch_seconds, budget * _CONFIRMATION_SHARE)
+        return math.floor((budget - self._spent_seconds - reserved) / self.launch_seconds)
 
     def _series_of(self, combination: Combination) -> ResultSeries:
         return self._series.get(frozenset(combination)) or self._series[frozenset()]
@@ -199,20 +214,18 @@ class MeasuredTrials:
         return max(1e-6, self._series_of(combination).measurement.mean_ms / 1e3)
 
     def _frames(self, seconds_per_frame: float) -> int:
-        frames = max(_MIN_FRAMES, math.ceil(_TIMED_SECONDS / seconds_per_frame)) + 1
+        frames = max(_MIN_FRAMES, math.ceil(self._timed_seconds / seconds_per_frame)) + 1
         return WHOLE_RUN if self._ends else frames
 
     def _rounds(self) -> int:
         blocks = self._series_of(()).launches[-1].blocks
         block_seconds = statistics.fmean(block.lanes[0].wall_ns for block in blocks) / 1e9
-        affordable = round(_TIMED_SECONDS / block_seconds)
+        affordable = round(self._timed_seconds / block_seconds)
         return max(rounds.MIN_ROUNDS_OVER_BUDGET, min(rounds.DEFAULT_ROUNDS, affordable))
 
-    def _run(
-        self, environments: list[Environment], options: MeasureOptions, is_main: bool = False
-    ) -> ExperimentResult:
+    def _run(self, environments: list[Environment], options: MeasureOptions) -> ExperimentResult:
         result = self._experimenter.run_trial(
-            environments, options, self.phase, self._timeout(len(environments)), is_main
+            environments, options, self.phase, self._timeout(len(environments))
         )
         if not (baseline := result.series.get(environments[0].name)):
             self._spent_seconds += result.run.manifest.seconds
@@ -249,29 +262,32 @@ class MeasuredTrials:
             frames=self._frames(frame_seconds),
             steady_seconds=None
             if self._ends
-            else _SLOW_FACTOR * max(_TIMED_SECONDS, _MIN_FRAMES * frame_seconds),
+            else _SLOW_FACTOR * max(self._timed_seconds, _MIN_FRAMES * frame_seconds),
         )
         return self._run(environments, options)
 
-    def confirm(self, tuned: Environment, chosen: Combination, is_main: bool) -> ExperimentResult:
+    def confirm(self, tuned: Environment, chosen: Combination) -> ExperimentResult:
         """Measures `tuned` against the deployment to a verdict, in launches that are all new."""
         # The faster side needs a full window, unless that makes the slower side's launch too long.
         frame_seconds = max(self._frame_seconds(chosen), self._frame_seconds(()) / _SLOW_FACTOR)
         launch_seconds = self._confirmation_launch_seconds
         has_control = launch_seconds < _CHEAP_LAUNCH_SECONDS
-        affordable = math.floor(self.seconds_left / launch_seconds / (2 + has_control))
+        round_seconds = launch_seconds * (2 + has_control)
+        guaranteed = INTERIM_ANALYSES[0] if self._experimenter.budget else _GUARANTEED_CONFIRMATION
+        seconds = max(self.seconds_left, guaranteed * round_seconds * _TIME_MARGIN)
         options = MeasureOptions(
-            max(self.seconds_left * self._timed_share, 1),
+            seconds * self._timed_share,
             layers=False,
             reads_models_back=True,
             known_peak=largest_peak(self._series.values()),
             control=has_control,
-            max_launches=min(max(affordable, INTERIM_ANALYSES[0]), INTERIM_ANALYSES[-1]),
+            confirms_gain=True,
+            max_launches=min(math.floor(seconds / round_seconds), _MAX_CONFIRMATION),
             frames=self._frames(frame_seconds),
         )
         if not has_control:
             options = replace(options, rounds=max(rounds.MIN_ROUNDS, self._rounds()))
-        return self._run([self.target, tuned], options, is_main)
+        return self._run([self.target, tuned], options)
 
     def missing_changes(self, series: ResultSeries, combination: Combination) -> Combination:
         """Returns the changes that were not read back from these launches."""

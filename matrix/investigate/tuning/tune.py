@@ -11,21 +11,16 @@ from matrix.investigate.tuning.changes import CHANGE_KINDS
 from matrix.investigate.tuning.changes.device import unused_gpu_sentences
 from matrix.investigate.tuning.confirmation import Confirmation
 from matrix.investigate.tuning.search import HalvingSearch
-from matrix.investigate.tuning.trials import MeasuredTrials, first_launch
+from matrix.investigate.tuning.trials import ESSENTIAL_LAUNCHES, MeasuredTrials, first_launch
 from matrix.investigate.why import WrittenSettings, target_spec
 from matrix.measure.server_commands import with_server_commands
 from matrix.progress import Progress
-from matrix.results.run_folder import MANIFEST_FILE
 from matrix.results.run_setup import choose_run_folder, require_writable_results_folder
 from matrix.spec.load import Spec
 
 RUN_NAME = "tune"
 # The values of --for. Each is the name of a metric.
 OBJECTIVES = ("latency", "throughput", "cpu")
-# Including start-up and the report, `tune` then ends within two minutes.
-_DEFAULT_SECONDS = 105
-# Work that is slow to start gets time for this many launches, however long they take.
-_MIN_LAUNCHES = 18
 _ADVISED_BUDGET_FACTOR = 3
 
 
@@ -58,9 +53,6 @@ def _tune(experimenter: Experimenter, spec: Spec, progress: Progress) -> Tuning:
     progress.note(f"Launching {target.name} as it is")
     first = first_launch(experimenter, target)
     trials = MeasuredTrials(experimenter, target, first.series[target.name], CHANGE_KINDS, progress)
-    trials.budget = experimenter.budget or max(
-        _DEFAULT_SECONDS, _MIN_LAUNCHES * trials.launch_seconds
-    )
     settings = target.settings
     result = Tuning(
         **experimenter.common_fields(),
@@ -69,21 +61,21 @@ def _tune(experimenter: Experimenter, spec: Spec, progress: Progress) -> Tuning:
         unused_gpu=unused_gpu_sentences(trials.observation(())),
     )
     search = HalvingSearch(trials, spec.run.tolerance)
+    confirmation = Confirmation(trials, result, progress)
     try:
-        Confirmation(trials, result, progress).conclude(search.run(), is_main=True)
+        confirmation.conclude(search.run())
     except OutOfBudget:
         result.outcome = "out_of_budget"
     except KeyboardInterrupt:
         for change in search.outcome.chosen:
             progress.note(f"Promising, but not confirmed: {change.text}")
         raise
-    if result.outcome in ("noisy", "out_of_budget"):
+    if result.outcome in ("noisy", "out_of_budget") or (result.changes and search.outcome.ran_out):
         needed = max(
-            _ADVISED_BUDGET_FACTOR * trials.budget, 2 * _MIN_LAUNCHES * trials.launch_seconds
+            _ADVISED_BUDGET_FACTOR * trials.budget, 2 * ESSENTIAL_LAUNCHES * trials.launch_seconds
         )
         result.advised_budget = 10 * math.ceil(needed / 10)
-    if not (experimenter.folder / MANIFEST_FILE).is_file():
-        experimenter.make_main(first)
+    experimenter.make_main(confirmation.experiment or first)
     return result
 
 

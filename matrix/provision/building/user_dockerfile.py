@@ -23,7 +23,7 @@ from matrix.provision.building.stage_tags import tag_build_stages
 from matrix.secrets import restore_hidden_value
 from matrix.spec.image_settings import DockerfileConfig
 
-_INSTRUCTION = re.compile(r"STEP [\d/]+ ?: (\w+)")
+_INSTRUCTION = re.compile(r"STEP [\d/]+ ?: (\w+) +(?:--\S+ +)*(\S*)", re.IGNORECASE)
 _BUILDKIT_ONLY = re.compile(
     rb"^(\xef\xbb\xbf)?#\s*syntax\s*=|^\s*RUN\s[\s\\]*--(mount|network|security)"
     rb"|^\s*(COPY|ADD)\s+(--\S+\s+)*--(chmod|link|parents|exclude|checksum|keep-git-dir)"
@@ -44,9 +44,11 @@ def _read_with_pull_advice(
     try:
         read_build_stream(chunks, log)
     except EnvironmentFailure as failure:
-        failed_in_pull = _INSTRUCTION.findall(log.text.upper())[-1:] == ["FROM"]
-        if failed_in_pull and (advice := registry_advice(daemon, str(failure))):
-            raise EnvironmentFailure(f"{str(failure).rstrip('.')}. {advice}", log.text) from failure
+        instruction, image = next(reversed(_INSTRUCTION.findall(log.text)), ("", ""))
+        if instruction.upper() == "FROM" and (advice := registry_advice(daemon, str(failure))):
+            cause = f"The base image {image} is not on this machine, and could not be pulled."
+            message = f"{str(failure).rstrip('.')}. {cause} {advice}"
+            raise EnvironmentFailure(message, log.text) from failure
         raise
 
 
