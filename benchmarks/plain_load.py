@@ -60,8 +60,11 @@ class HeyClient:
     def answers(self) -> bool:
         return bool(self._hey("-n", "1", "-c", "1"))
 
-    def load(self, seconds: float, concurrency: int = 1) -> HeyResult:
+    def load(self, seconds: float, concurrency: int = 1, untimed_seconds: float = 0) -> HeyResult:
+        """Sends requests for `seconds`, and ignores those that start within `untimed_seconds`."""
         rows = self._hey("-z", f"{seconds}s", "-c", str(concurrency))
+        first = min(float(row["offset"]) for row in rows)
+        rows = [row for row in rows if float(row["offset"]) >= first + untimed_seconds]
         latencies = [float(row["response-time"]) for row in rows]
         starts = [float(row["offset"]) for row in rows]
         elapsed = max(map(sum, zip(starts, latencies, strict=True))) - min(starts)

@@ -19,6 +19,8 @@ from benchmarks.tuning_cases import Service
 Stopwatch = contextlib.AbstractContextManager[Callable[[], float]]
 # The untimed part of a turn uses up the CPU quota that was saved while the work was idle.
 _UNTIMED_SECONDS, _TIMED_SECONDS = 0.15, 0.9
+# A server's turn lasts at least this many requests, of which the first is not timed.
+_MIN_LATENCIES = 2.5
 _PARALLEL_STARTS = 3
 _TURNS = f"""
 import sys, time
@@ -77,10 +79,11 @@ def request_stopwatch(
     """Times a server with `hey`: the mean latency of one client, or else the time per response."""
     flags = _docker_flags(application.folder, service)
     with plain_server(application, flags, service["command"]) as server:
+        latency = server.load(_UNTIMED_SECONDS, concurrency).median_ms / 1e3
+        seconds = max(_UNTIMED_SECONDS + _TIMED_SECONDS, _MIN_LATENCIES * latency)
 
         def turn() -> float:
-            server.load(_UNTIMED_SECONDS, concurrency)
-            result = server.load(_TIMED_SECONDS, concurrency)
+            result = server.load(seconds, concurrency, _UNTIMED_SECONDS)
             is_alone = concurrency == 1
             return statistics.fmean(result.latencies_ms) if is_alone else 1e3 / result.per_second
 
@@ -91,9 +94,8 @@ def take_turns(stopwatches: dict[str, Stopwatch], rounds: int) -> dict[str, list
     times: dict[str, list[float]] = {name: [] for name in stopwatches}
     with contextlib.ExitStack() as stack:
         with ThreadPoolExecutor(_PARALLEL_STARTS) as pool:
-            turns = list(
-                zip(times, pool.map(stack.enter_context, stopwatches.values()), strict=True)
-            )
+            started = list(pool.map(stack.enter_context, stopwatches.values()))
+        turns = list(zip(times, started, strict=True))
         for number in range(rounds):
             for name, turn in turns[:: -1 if number % 2 else 1]:
                 times[name].append(turn())

@@ -37,6 +37,8 @@ class SimulatedTrials:
     noise: float = 0.03
     drift: float = 0.02
     launches: int = 60
+    # This many of the launches are only for essential steps.
+    reserved: int = 0
     indicated: tuple = ()
     # The second candidate of each pair has no effect once the first is applied.
     redundant: tuple = ()
@@ -72,7 +74,7 @@ class SimulatedTrials:
         return [candidate(label, label in self.indicated) for label in self.speedups]
 
     def launches_left(self, is_essential):
-        return self.launches
+        return self.launches - (0 if is_essential else self.reserved)
 
     def run_round(self, base, others):
         before = self.launch(change.label for change in base)

@@ -83,6 +83,14 @@ def test_a_refusal_names_the_helper(helper, docker, tmp_path):
                 build_user_dockerfile(DockerDaemon(), dockerfile, BuildLog("", Progress()))
 
 
+def test_a_base_image_that_cannot_be_pulled_is_named(docker, tmp_path):
+    image = f"127.0.0.1:{servers.free_port()}/small:1"
+    (tmp_path / "Dockerfile").write_text(f"from {image} AS base\n")
+    dockerfile = DockerfileConfig.model_construct(path=str(tmp_path))
+    with pytest.raises(EnvironmentFailure, match=f"The base image {image} is not on this machine"):
+        build_user_dockerfile(DockerDaemon(), dockerfile, BuildLog("", Progress()))
+
+
 @pytest.mark.parametrize(
     ("name", "said"),
     [

@@ -6,8 +6,17 @@ from dataclasses import replace
 
 import pytest
 
+from matrix.compare.verdict import judge_launches
 from matrix.investigate.tuning.search import ChangesFailed, HalvingSearch
-from tests.tuning_simulation import TOLERANCE, SimulatedTrials, candidate, random_deployment
+from matrix.metrics import METRICS
+from tests.simulation import Noise
+from tests.tuning_simulation import (
+    THRESHOLDS,
+    TOLERANCE,
+    SimulatedTrials,
+    candidate,
+    random_deployment,
+)
 
 USELESS = dict.fromkeys(["threads=1", "threads=2", "spinning=0", "pools=1", "malloc", "level"], 1)
 
@@ -142,3 +151,29 @@ def test_a_short_budget_is_kept_and_reported(launches):
     outcome = search(trials)
     assert (outcome.chosen, outcome.ran_out) == ((), True)
     assert trials.launches >= 0
+
+
+def test_slow_launches_go_to_the_first_gain_and_to_indicated_changes_only():
+    def chosen(**arguments):
+        speedups = {"reuse": 2, "threads=1": 1.5, "pools=1": 1.1}
+        outcome = search(SimulatedTrials(speedups, noise=0.005, drift=0, reserved=60, **arguments))
+        return labels(outcome), outcome.ran_out
+
+    assert chosen(indicated=("reuse", "threads=1")) == (["reuse", "threads=1"], True)
+    assert chosen() == (["reuse", "threads=1", "pools=1"], False)
+
+
+def test_blocks_that_take_turns_also_keep_useless_recommendations_under_1_in_100():
+    recommended = 0
+    for seed in range(400):
+        if not search(SimulatedTrials(USELESS, seed, noise=0.08)).chosen:
+            continue
+        noise, sides = Noise(seed, launch=0.05, block=0.1), ([], [])
+        for turn in range(1, 17):
+            for side, launch in zip(sides, noise.launches(turn, [10, 10], rounds=4), strict=True):
+                side.append(launch)
+            found = judge_launches(METRICS["latency"], THRESHOLDS, *sides, [])
+            if found.verdict != "inconclusive":
+                recommended += found.verdict == "faster"
+                break
+    assert recommended < 4
