@@ -362,6 +362,9 @@ class Experimenter:
                 frames=MIN_WINDOW_FRAMES,
             )
         experiment = self._measure(prepared, self.folder, options)
+        if not (only_outputs or self.budget) and experiment.is_nearly_decided(candidate.name):
+            self._progress.note("Every launch shows a large gap. Measuring on, for a verdict")
+            experiment = self._measure(prepared, self.folder, options)
         for environment in (baseline, candidate):
             if cause := experiment.failure(environment.name):
                 can_resume = experiment.run.environment(environment.name).can_resume

@@ -95,7 +95,9 @@ def test_a_candidate_that_hangs_is_dropped_and_the_search_goes_on(matrix):
     write_project(matrix, "import time\n" + RELOADING + hang + LOOP)
     found = result_of(matrix, "tune", sys.executable, *LARGE_GAINS_ONLY, *PROGRAM)
     assert [change["kind"] for change in found["changes"]] == ["reload"]
-    reasons = [tried["reason"] for tried in found["tried"] if "threads" in tried["label"]]
+    reasons = [
+        tried["reason"] for tried in found["tried"] if "onnxruntime threads" in tried["label"]
+    ]
     assert reasons and all(reason.endswith("has not ended") for reason in reasons)
 
 

@@ -85,8 +85,9 @@ class MeasuredLimit(StoredModel):
     """A CPU limit that closes a gap."""
 
     cpus: float
-    # The time with this limit, divided by the time with the fast side's limit or with none.
-    ratio: float
+    # The time with this limit, divided by the time with the fast side's limit or with none. None if
+    # this is the fast side's own limit.
+    ratio: float | None
     # How to set the limit in the user's files.
     text: str
 

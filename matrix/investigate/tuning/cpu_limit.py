@@ -34,6 +34,11 @@ def _best_threads(
     return result if result.changes else None
 
 
+def _limit_fix(slow: Environment, cpus: float, ratio: float | None) -> MeasuredLimit:
+    text = SettingOrigins(slow).fix("cpus", f"{cpus:g}") or f"Set cpus to {cpus:g}"
+    return MeasuredLimit(cpus=cpus, ratio=ratio, text=text)
+
+
 def _smallest_limit(
     trials: MeasuredTrials, fast: Environment, busy_cores: float, log_gap: float, tolerance: float
 ) -> MeasuredLimit | None:
@@ -43,6 +48,8 @@ def _smallest_limit(
     limits = sorted(
         limit for limit in {*_LIMITS, highest} if (slow.settings.cpus or 0) < limit <= highest
     )
+    # The fast side's own limit is the reference, so a trial of that limit would only measure noise.
+    limits = [limit for limit in limits if limit != fast.settings.cpus]
     # Only the limit differs from the slow side, so another cause does not affect the result.
     reference = slow.with_changes("without the limit", {"cpus": fast.flat_settings.get("cpus")})
     position = min(range(len(limits)), key=lambda n: abs(limits[n] - busy_cores), default=0)
@@ -68,9 +75,10 @@ def _smallest_limit(
             ):
                 break
             if closes := gap <= allowed_gap and not result.outputs_differ(raised.name):
-                fix = SettingOrigins(slow).fix("cpus", value) or f"Set cpus to {value}"
-                smallest = MeasuredLimit(cpus=limits[position], ratio=math.exp(gap), text=fix)
+                smallest = _limit_fix(slow, limits[position], math.exp(gap))
             position += -1 if closes else 1
+    if limits and position == len(limits) and fast.settings.cpus:
+        return _limit_fix(slow, fast.settings.cpus, None)
     return smallest
 
 

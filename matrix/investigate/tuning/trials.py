@@ -258,7 +258,8 @@ class MeasuredTrials:
             control=False,
             screening=True,
             max_launches=launches,
-            rounds=self._rounds(),
+            # Faster work has shorter blocks.
+            rounds=max(self._rounds(), rounds.MIN_ROUNDS if speedup > 1 else 0),
             frames=self._frames(frame_seconds),
             steady_seconds=None
             if self._ends

@@ -88,9 +88,13 @@ def limit_fix_lines(fixes: CpuLimitFixes | None, metric: str, lead: str) -> Iter
         yield from steps
         lead = "Or: "
     if fixes and (limit := fixes.limit):
+        evidence = (
+            f"Measured: {words.format_ratio(limit.ratio)} the time with the fast side's CPUs."
+            if limit.ratio
+            else "The fast side has this limit, and the next lower limit leaves a gap."
+        )
         yield ReportLine(
-            f"{lead}{limit.text}, the smallest limit tried that closes the gap. Measured: "
-            f"{words.format_ratio(limit.ratio)} the time with the fast side's CPUs."
+            f"{lead}{limit.text}, the smallest limit tried that closes the gap. {evidence}"
         )
 
 
