@@ -160,7 +160,7 @@ def test_slow_launches_go_to_the_first_gain_and_to_indicated_changes_only():
         return labels(outcome), outcome.ran_out
 
     assert chosen(indicated=("reuse", "threads=1")) == (["reuse", "threads=1"], True)
-    assert chosen() == (["reuse", "threads=1", "pools=1"], False)
+    assert chosen() == (["reuse"], True)
 
 
 def test_blocks_that_take_turns_also_keep_useless_recommendations_under_1_in_100():
@@ -177,3 +177,13 @@ def test_blocks_that_take_turns_also_keep_useless_recommendations_under_1_in_100
                 recommended += found.verdict == "faster"
                 break
     assert recommended < 4
+
+
+def test_one_slow_launch_of_the_reference_does_not_make_every_candidate_a_winner():
+    class SlowOnce(SimulatedTrials):
+        def run_round(self, base, others):
+            luck = -0.2 if len(others[0]) < len(base) else 0 if self.rounds else 0.25
+            return [gain + luck for gain in super().run_round(base, others)]
+
+    speedups = {"threads=1": 1.2, "level": 0.95, "arena": 1, "pools=1": 1}
+    assert labels(search(SlowOnce(speedups, noise=0.005, drift=0))) == ["threads=1"]

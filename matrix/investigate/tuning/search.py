@@ -1,7 +1,7 @@
 """Finds the fastest combination of changes by successive halving. docs/tune.md gives the reasons.
 
 A race measures several candidates on top of the changes that are chosen so far. After each launch
-round, only the more promising half is launched again. The winners are added to the chosen changes,
+round, only the more promising half is launched again. The winner is added to the chosen changes,
 and the next race begins. A gain is the logarithm of a speed-up.
 
 The search only proposes. Its estimates favour lucky candidates, so they are never reported as the
@@ -97,8 +97,8 @@ class HalvingSearch:
         self._rejected: set[TuningCandidate] = set()
         # The rivals of each winner. They race again only if the winner fails later.
         self._beaten: dict[TuningCandidate, set[TuningCandidate]] = {}
-        # The gains of the changes that won the latest race.
-        self._latest_winners: GainHistories = {}
+        # The gains of the change that won the latest race.
+        self._latest_winner: GainHistories = {}
         self.outcome = SearchOutcome()
 
     def _error(self, gains: list[float]) -> float:
@@ -124,21 +124,19 @@ class HalvingSearch:
         self._histories += histories.values()
         return histories
 
-    def _undecided(self, gains: GainHistories, has_one_winner: bool) -> list[TuningCandidate]:
+    def _undecided(self, gains: GainHistories) -> list[TuningCandidate]:
         """Returns the candidates that need more launches, with the most promising first."""
         alive = [candidate for candidate in gains if not self._is_hopeless(gains[candidate])]
         clear = [candidate for candidate in alive if self._is_gain(gains[candidate], _CLEAR)]
-        clear.sort(key=lambda candidate: -fmean(gains[candidate]))
-        undecided = []
-        for leader in clear:
-            if leader not in alive:
-                continue
-            rivals = [other for other in alive if other.competes_with(leader)]
-            close = [c for c in rivals if self._upper_bound(gains[c]) >= fmean(gains[leader])]
-            if close[1:] and min(len(gains[c]) for c in close) < _ROUNDS_FOR_RIVALS:
-                undecided += close
-            alive = [] if has_one_winner else [other for other in alive if other not in rivals]
-        return undecided + sorted(alive, key=lambda candidate: -self._upper_bound(gains[candidate]))
+        if not clear:
+            return sorted(alive, key=lambda candidate: -self._upper_bound(gains[candidate]))
+        leader = max(clear, key=lambda candidate: fmean(gains[candidate]))
+        rivals = (other for other in alive if other.competes_with(leader))
+        close = [c for c in rivals if self._upper_bound(gains[c]) >= fmean(gains[leader])]
+        if close[1:] and min(len(gains[c]) for c in close) < _ROUNDS_FOR_RIVALS:
+            return close
+        # The noise is only assumed until a launch is repeated, so an unexpected gain is repeated.
+        return [] if leader.is_indicated or gains[leader][1:] else [leader]
 
     def _run_round(self, entrants: list[TuningCandidate], gains: GainHistories) -> None:
         base = self.outcome.chosen
@@ -157,12 +155,12 @@ class HalvingSearch:
         left = self._trials.launches_left(is_essential=are_indicated or not count)
         return left - 1 - (count + 1 if count > 1 else 0)
 
-    def _race(self, candidates: list[TuningCandidate], has_one_winner: bool) -> GainHistories:
+    def _race(self, candidates: list[TuningCandidate]) -> GainHistories:
         outcome, width = self.outcome, len(candidates)
         # If the budget is short, the candidates that did best in earlier races come first.
         gains = self._new_histories(sorted(candidates, key=lambda c: -outcome.estimates.get(c, 0)))
         for number in range(_MAX_ROUNDS):
-            undecided = self._undecided(gains, has_one_winner)
+            undecided = self._undecided(gains)
             if number == 1 and not outcome.chosen and all(map(self._is_hopeless, gains.values())):
                 # One lucky launch of the deployment makes every candidate look slow.
                 undecided = sorted(gains, key=lambda candidate: -fmean(gains[candidate]))[:1]
@@ -175,15 +173,16 @@ class HalvingSearch:
         outcome.ran_out |= not all(gains.values())
         return {candidate: gains[candidate] for candidate in candidates if gains.get(candidate)}
 
-    def _winners(self, gains: GainHistories, has_one_winner: bool) -> list[TuningCandidate]:
-        left = [candidate for candidate in gains if self._is_gain(gains[candidate], _LIKELY)]
-        winners = []
-        while left:
-            # Among equally fast candidates, the simplest change wins.
-            least = max(fmean(gains[candidate]) for candidate in left) - self._min_gain / 2
-            winners.append(next(c for c in left if fmean(gains[c]) >= least))
-            left = [] if has_one_winner else [c for c in left if not c.competes_with(winners[-1])]
-        return winners
+    def _winner(self, gains: GainHistories) -> TuningCandidate | None:
+        """Returns only one candidate.
+
+        All gains of a round are measured against one launch, so one slow launch makes every
+        candidate look fast. Two changes also often cure the same fault.
+        """
+        likely = {c: fmean(gains[c]) for c in gains if self._is_gain(gains[c], _LIKELY)}
+        # Among equally fast candidates, the simplest change wins.
+        least = max(likely.values(), default=0) - self._min_gain / 2
+        return next((candidate for candidate in likely if likely[candidate] >= least), None)
 
     def _add_changes(self) -> None:
         outcome = self.outcome
@@ -195,26 +194,26 @@ class HalvingSearch:
             and all(_may_follow(candidate, chosen) for chosen in outcome.chosen)
         ]:
             # The candidates that the counters point to go first, because a large gain hides small
-            # gains. They often cure the same fault, so only the best of them is taken at a time.
+            # gains.
             indicated = [candidate for candidate in waiting if candidate.is_indicated]
-            gains = self._race(indicated or waiting, has_one_winner=bool(indicated))
+            gains = self._race(indicated or waiting)
             raced.update(indicated or waiting)
-            winners = self._winners(gains, has_one_winner=bool(indicated))
-            for winner in winners:
-                self._beaten[winner] = {c for c in gains if c.competes_with(winner)}
-                outcome.chosen = with_candidate(outcome.chosen, winner)
-            if not any(winner.kind in _CHANGE_THE_WORK for winner in winners):
+            winner = self._winner(gains)
+            if not (winner and winner.kind in _CHANGE_THE_WORK):
                 self._rejected.update(c for c in gains if self._upper_bound(gains[c]) < 0)
-            if not winners:
+            if not winner:
                 large = max(LARGE_GAP, self._min_gain)
                 outcome.is_noisy |= any(self._upper_bound(g) > large for g in gains.values())
                 continue
-            self._latest_winners = {winner: gains[winner] for winner in winners}
-            raced = set() if indicated else raced
+            self._beaten[winner] = {c for c in gains if c.competes_with(winner)}
+            outcome.chosen = with_candidate(outcome.chosen, winner)
+            self._latest_winner = {winner: gains[winner]}
+            promising = {c for c in gains if fmean(gains[c]) > self._min_gain}
+            raced = set() if indicated else raced - promising
 
     def _adds_something(self, change: TuningCandidate, gains: list[float], margin: float) -> bool:
         """`gains` are new. A change's own race counts too, unless other changes came after it."""
-        earlier = self._latest_winners.get(change, [])
+        earlier = self._latest_winner.get(change, [])
         return fmean(gains) > self._min_gain and self._is_gain(gains + earlier, margin)
 
     def _measure_own_gains(self) -> GainHistories:

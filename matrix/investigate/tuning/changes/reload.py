@@ -16,12 +16,13 @@ def _candidate(observation: Observation, engine: str, models: list[str]) -> Tuni
         line = f"{PurePosixPath(place.file).name}:{place.line}"
         who = f"{place.function} ({line})" if place.function.isidentifier() else line
     unit = "request" if observation.settings.server else "frame"
+    names = " and ".join(filter(None, [", ".join(models[:-1]), models[-1]]))
     return TuningCandidate(
         f"one load of each {engine} model",
         "reload",
         frozenset({f"{engine} {REUSE}"}),
         {REUSE: ", ".join(models)},
-        f"Load the model once. {who} loads {' and '.join(models)} for every {unit}.",
+        f"Load {'each' if models[1:] else 'the'} model once. {who} loads {names} for every {unit}.",
         (forced(observation, engine, {REUSE: "1"}),),
         lambda after: not any(map(after.is_reloaded, models)),
         is_indicated=True,
