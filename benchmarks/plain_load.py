@@ -88,7 +88,9 @@ def _container(
 def hey_beside(application: Application, container: str) -> Iterator[HeyClient]:
     """Starts a container for `hey` in the network of the server's container."""
     assert application.request
-    (application.folder / "hey-body").write_bytes(application.request.body)
+    # Another server's `hey` may be reading the file.
+    if not (body := application.folder / "hey-body").exists():
+        body.write_bytes(application.request.body)
     hey = shutil.which("hey") or sys.exit("Install hey, the HTTP load generator.")
     joined = (f"--network=container:{container}", "-v", f"{hey}:/hey:ro")
     with _container(application, joined, ("sleep", "infinity")) as client:

@@ -79,7 +79,7 @@ def request_stopwatch(
     """Times a server with `hey`: the mean latency of one client, or else the time per response."""
     flags = _docker_flags(application.folder, service)
     with plain_server(application, flags, service["command"]) as server:
-        latency = server.load(_UNTIMED_SECONDS, concurrency).median_ms / 1e3
+        latency = server.load(_TIMED_SECONDS, concurrency).median_ms / 1e3
         seconds = max(_UNTIMED_SECONDS + _TIMED_SECONDS, _MIN_LATENCIES * latency)
 
         def turn() -> float:

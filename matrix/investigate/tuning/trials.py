@@ -287,7 +287,9 @@ class MeasuredTrials:
             frames=self._frames(frame_seconds),
         )
         if not has_control:
-            options = replace(options, rounds=max(rounds.MIN_ROUNDS, self._rounds()))
+            # If a start is cheap, more and shorter launches give a verdict sooner.
+            least = rounds.MIN_ROUNDS if self.target.settings.server else 0
+            options = replace(options, rounds=max(least, self._rounds()))
         return self._run([self.target, tuned], options)
 
     def missing_changes(self, series: ResultSeries, combination: Combination) -> Combination:
