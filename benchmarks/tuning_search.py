@@ -2,6 +2,7 @@
 
 A hit reaches 95% of the best combination's true speed. A patch must not hold useless changes, so
 Optuna's result is also shown after the step that removes them, which costs more launches.
+The benchmark also counts how often a deployment with nothing to gain gets a recommendation.
 
     python -m benchmarks.tuning_search
 """
@@ -14,7 +15,13 @@ import optuna
 
 from benchmarks.harness import options, rate
 from matrix.investigate.tuning.search import HalvingSearch
-from tests.tuning_simulation import TOLERANCE, candidate, random_deployment
+from tests.tuning_simulation import (
+    TOLERANCE,
+    USELESS,
+    SimulatedTrials,
+    candidate,
+    random_deployment,
+)
 
 
 def by_halving(deployment: Any) -> list[str]:
@@ -45,14 +52,24 @@ def pruned(deployment: Any, labels: list[str]) -> list[str]:
     return [change.label for change in search.outcome.chosen]
 
 
+def is_recommended_by_chance(seed: int, noise: float) -> bool:
+    """Searches among six changes that do nothing, and confirms the winner if there is one."""
+    deployment = SimulatedTrials(USELESS, seed, noise)
+    chosen = HalvingSearch(deployment, TOLERANCE).run().chosen
+    return bool(chosen) and deployment.confirm(chosen)[0] == "gain"
+
+
 def main() -> None:
-    trials = options(__doc__, trials=100).trials
+    chosen = options(__doc__, trials=100, tuned=3000)
+    for noise in (0.06, 0.15):
+        recommended = [is_recommended_by_chance(seed, noise) for seed in range(chosen.tuned)]
+        print(f"A tuned deployment with {noise:.0%} noise gets a change in {rate(recommended)}")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     for launches, noise in ((12, 0.03), (20, 0.03), (40, 0.03), (20, 0.08), (40, 0.08)):
         hits: dict[str, list[bool]] = defaultdict(list)
         useless: dict[str, list[bool]] = defaultdict(list)
         used: dict[str, list[int]] = defaultdict(list)
-        for seed in range(trials):
+        for seed in range(chosen.trials):
             ours, theirs = (random_deployment(seed, noise, launches) for _ in range(2))
             found = {"halving": by_halving(ours), "Optuna": by_optuna(theirs, launches)}
             used["halving"].append(launches - ours.launches)

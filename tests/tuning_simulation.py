@@ -18,6 +18,7 @@ from matrix.results.samples import ProgramRun, RecordedLaunch, StreamTimes, Time
 
 TOLERANCE = 0.03
 THRESHOLDS = Thresholds(TOLERANCE, confirms_gain=True)
+USELESS = dict.fromkeys(["threads=1", "threads=2", "spinning=0", "pools=1", "malloc", "level"], 1)
 
 
 def candidate(label, is_indicated=False):

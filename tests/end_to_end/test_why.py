@@ -63,7 +63,7 @@ def why_with_secrets(matrix, runtime_image, *flags):
 
 def test_why_on_a_deployment_writes_no_secret(matrix, compose, runtime_image):
     text = why_with_secrets(matrix, runtime_image, "--budget", "20s")
-    assert "Left out of compose.yaml: ports" in text
+    assert "Measured without these parts of compose.yaml: ports" in " ".join(text.split())
     # The measured program is the image's entrypoint.
     assert "was skipped" not in text
 

@@ -53,7 +53,7 @@ def test_services_are_read_transitively_and_in_order(compose, load_program):
     assert found["migrate"].start.wait_until == "completed"
     assert (found["auth"].hostnames, found["auth"].start.entrypoint) == (("auth", "login"), ())
     notes = resolve_environments([environment])[0].notes
-    assert "Left out of the service db.main: privileged." in notes
+    assert "Measured without these parts of the service db.main: privileged." in notes
     fix = SettingOrigins(environment).fix("depends_on.db_main.cpus", None)
     assert fix == "Remove cpus of the service db_main from compose.yaml:13"
 

@@ -77,7 +77,7 @@ def test_a_command_matters_only_in_a_flag_that_is_taken_over(read):
     line = "docker run --device /dev/dri --group-add=$(stat -c %g /dev/dri/renderD128) --name a-`date +%s` app $(ls)"
     found = read(line)
     assert found.flat_settings["devices"] == ["/dev/dri"]
-    assert found.notes == ["Left out of the docker run line: --group-add."]
+    assert found.notes == ["Measured without these parts of the docker run line: --group-add."]
 
 
 def test_nvidia_docker_passes_every_gpu(read):

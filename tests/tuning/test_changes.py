@@ -26,8 +26,11 @@ OPENVINO = {"provider.performance_hint": "THROUGHPUT", "threads.runtime": "16"}
 
 @pytest.fixture
 def propose(tmp_path):
-    def propose(model=SESSION, facts=None, command="python -m app", clients="1", **counters):
+    def propose(
+        model=SESSION, facts=None, command="python -m app", clients="1", env=None, **counters
+    ):
         flat = {"launcher": "host", "server": command, "server.concurrency": clients}
+        flat |= {f"env.{name}": value for name, value in (env or {}).items()}
         flat["server.requests"] = ["curl localhost:8000/"]
         known = {"cpu.count": "16", "packages.onnxruntime": "1.29.0", "tree.processes": "1"}
         known |= {f"program.det.v1.onnx.{key}": value for key, value in model.items()}
@@ -65,6 +68,12 @@ def test_thread_counts_follow_the_limit_or_the_cpuset(propose, facts, counts):
 def test_a_variable_is_used_only_where_it_takes_effect(propose, release, in_use, variables):
     found = propose(SESSION | {"intra_op_num_threads": in_use}, {"packages.onnxruntime": release})
     assert found["onnxruntime threads=1"].remedies[0].variables == variables
+
+
+def test_a_variable_of_the_deployment_that_holds_the_thread_count_is_tried_first(propose):
+    env = {"NUM_THREADS": "8", "BATCH": "8", "IO_THREADS": "2"}
+    change = propose(SESSION | {"intra_op_num_threads": "8"}, env=env)["onnxruntime threads=1"]
+    assert [remedy.variables for remedy in change.remedies] == [{"NUM_THREADS": "1"}, {}]
 
 
 def test_competing_pools_are_shrunk_together(propose):

@@ -13,12 +13,11 @@ from tests.simulation import Noise
 from tests.tuning_simulation import (
     THRESHOLDS,
     TOLERANCE,
+    USELESS,
     SimulatedTrials,
     candidate,
     random_deployment,
 )
-
-USELESS = dict.fromkeys(["threads=1", "threads=2", "spinning=0", "pools=1", "malloc", "level"], 1)
 
 
 def search(trials):
@@ -187,3 +186,18 @@ def test_one_slow_launch_of_the_reference_does_not_make_every_candidate_a_winner
 
     speedups = {"threads=1": 1.2, "level": 0.95, "arena": 1, "pools=1": 1}
     assert labels(search(SlowOnce(speedups, noise=0.005, drift=0))) == ["threads=1"]
+
+
+def test_one_unlucky_launch_does_not_remove_a_change_that_the_counters_point_to():
+    class Unlucky(SimulatedTrials):
+        def run_round(self, base, others):
+            gains = super().run_round(base, others)
+            return [
+                0 if len(base) == 2 and other == (candidate("threads=1"),) else gain
+                for other, gain in zip(others, gains, strict=True)
+            ]
+
+    speedups = {"threads=1": 7, "reuse": 1.3}
+    trials = Unlucky(speedups, noise=0.005, drift=0, indicated=tuple(speedups), reserved=60)
+    trials.expected_noise = 0.03
+    assert labels(search(trials)) == ["threads=1", "reuse"]

@@ -178,7 +178,10 @@ class Confirmation:
         except OutOfBudget:
             result.outcome = "out_of_budget"
         if result.changes and search.ran_out:
-            result.notes.append("The budget ended before every change was tried.")
+            result.notes.append(
+                "The budget ended before every change was tried. To look for more, make these "
+                "changes and tune again."
+            )
         result.tried = [
             TriedChange(
                 kind=change.kind,

@@ -214,14 +214,16 @@ class HalvingSearch:
     def _adds_something(self, change: TuningCandidate, gains: list[float], margin: float) -> bool:
         """`gains` are new. A change's own race counts too, unless other changes came after it."""
         earlier = self._latest_winner.get(change, [])
-        return fmean(gains) > self._min_gain and self._is_gain(gains + earlier, margin)
+        # A change that the counters do not point to may have won its race by luck.
+        is_repeated = (change.is_indicated and bool(earlier)) or fmean(gains) > self._min_gain
+        return is_repeated and self._is_gain(gains + earlier, margin)
 
     def _measure_own_gains(self) -> GainHistories:
         """Measures the chosen changes against themselves without each change, in new launches."""
         chosen = self.outcome.chosen
         gains, undecided = self._new_histories(chosen), list(chosen)
         for number in range(_ROUNDS_FOR_RIVALS):
-            left = self._trials.launches_left(is_essential=False)
+            left = self._trials.launches_left(any(c.is_indicated for c in undecided))
             if not undecided or (number and left <= len(undecided)):
                 break
             others = [tuple(c for c in chosen if c != left_out) for left_out in undecided]

@@ -70,7 +70,7 @@ def _tune(experimenter: Experimenter, spec: Spec, progress: Progress) -> Tuning:
         for change in search.outcome.chosen:
             progress.note(f"Promising, but not confirmed: {change.text}")
         raise
-    if result.outcome in ("noisy", "out_of_budget") or (result.changes and search.outcome.ran_out):
+    if result.outcome in ("noisy", "out_of_budget"):
         needed = max(
             _ADVISED_BUDGET_FACTOR * trials.budget, 2 * ESSENTIAL_LAUNCHES * trials.launch_seconds
         )

@@ -60,13 +60,29 @@ def _no_gain(tuning: Tuning) -> list[str]:
     return [headline, *filter(None, [tuning.reason])]
 
 
-def _effect_line(effect: SideEffect) -> ReportLine:
+def _is_higher(effect: SideEffect) -> bool:
+    return effect.after > effect.before * _COST_FACTOR
+
+
+def _effect_line(effect: SideEffect, work_unit: str) -> ReportLine:
     figures = words.format_change(effect.before, effect.after, "MiB")
     if effect.name != "memory":
         scale, unit = (1e3, "s") if effect.before >= 1e3 else (1, "ms")
         figures = words.format_change(effect.before / scale, effect.after / scale, unit)
-    is_worse = effect.after > effect.before * _COST_FACTOR
-    return ReportLine(_EFFECT_TITLES[effect.name], (figures + "  (higher)" * is_worse,))
+    figures += f" per {work_unit}" * (effect.name == "cpu") + "  (higher)" * _is_higher(effect)
+    return ReportLine(_EFFECT_TITLES[effect.name], (figures,))
+
+
+def _cautions(tuning: Tuning) -> Iterator[str]:
+    yield from tuning.notes
+    if tuning.changes and tuning.outputs == "unchecked":
+        yield "The outputs could not be compared. Check them after you make the changes."
+    medians = (effect for effect in tuning.side_effects if effect.name == "median")
+    if tuning.metric == "latency" and any(map(_is_higher, medians)):
+        yield (
+            "The mean time falls because there are fewer long pauses, but the median rises. The "
+            f"changes help continuous work, and can slow down an occasional {tuning.unit}."
+        )
 
 
 def _apply_lines(result: TuningResult) -> Iterator[ReportLine]:
@@ -120,17 +136,15 @@ def _tried_rows(tuning: Tuning) -> list[list[str]]:
 
 def sections(tuning: Tuning, context: ReportContext) -> FirstScreen:
     claim, figures = _claim(tuning) if tuning.changes else ("", "")
-    cautions = list(tuning.notes)
-    if tuning.changes and tuning.outputs == "unchecked":
-        cautions.append("The outputs could not be compared. Check them after you make the changes.")
+    effects = [_effect_line(effect, tuning.unit) for effect in tuning.side_effects]
     # The run's warnings already say why a GPU is unused, unless the settings chose the CPU.
     gpu_lines = [] if context.summary.warnings else tuning.unused_gpu
     tried = [ReportLine(label, (result,)) for label, result in _tried_rows(tuning)]
     report_sections = [
         *optional_section(SectionLabel.FIX, [*_change_lines(tuning), *_apply_lines(tuning)]),
-        *optional_section("Effects", map(_effect_line, tuning.side_effects)),
+        *optional_section("Effects", effects),
         *optional_section("GPU", gpu_lines),
-        *optional_section(SectionLabel.CAUTION, cautions),
+        *optional_section(SectionLabel.CAUTION, _cautions(tuning)),
         *optional_section("Tried", [] if tuning.changes else tried),
     ]
     longer = ReportLine(

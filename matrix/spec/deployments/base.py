@@ -76,7 +76,7 @@ class Deployment:
     @property
     def notes(self) -> list[str]:
         joined = ", ".join(dict.fromkeys(self.left_out))
-        return [f"Left out of {self.title}: {joined}."] if joined else []
+        return [f"Measured without these parts of {self.title}: {joined}."] if joined else []
 
     def original_key(self, key: str) -> str:
         """Returns the deployment's own name for the setting of a key."""

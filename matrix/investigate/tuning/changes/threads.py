@@ -45,8 +45,9 @@ def thread_remedies(observation: Observation, engine: str, count: int) -> tuple[
     """Returns the ways to set an engine's thread count, with the smallest change first."""
     facts, in_use = observation.facts, values_in_use(observation, engine, THREADS)
     variables = tuning_of(engine).thread_variables(facts)
-    # A library may copy a variable into the runtime's option. rembg does so with OMP_NUM_THREADS.
-    copied = [name for name in ("OMP_NUM_THREADS",) if in_use == {facts.get(f"env.{name}", "")}]
+    # Code may copy a variable into the runtime's option. rembg does so with OMP_NUM_THREADS.
+    known = {"OMP_NUM_THREADS": facts.get("env.OMP_NUM_THREADS", ""), **observation.settings.env}
+    copied = [name for name in known if "THREAD" in name.upper() and in_use == {known[name]}]
     # Any other count was set by code, which takes precedence over the runtime's variables.
     unforced = {"0", *(facts.get(f"env.{name}") for name in variables)}
     if tuning_of(engine).pool:
