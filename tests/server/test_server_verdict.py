@@ -143,7 +143,11 @@ def test_an_experiment_skips_sustained_runs_unless_it_holds_a_disagreement(
     group = SimpleNamespace(
         run=SimpleNamespace(
             manifest=SimpleNamespace(
-                screening=False, metric="latency", tolerance=0.03, comparisons=1
+                screening=False,
+                metric="latency",
+                tolerance=0.03,
+                comparisons=1,
+                confirms_gain=False,
             ),
             launches=SimpleNamespace(completed=lambda *_: []),
         ),
