@@ -7,6 +7,7 @@ from matrix.compare.unused_gpu import CUDA_FALLBACK, ON_CUDA, find_unused_gpu
 from matrix.results.manifest import EnvironmentFingerprint
 from matrix.results.run_folder import RunFolder
 from matrix.results.samples import RecordedLaunch
+from matrix.spec.annotated_string import join_with_and
 
 _FALLBACK = re.compile(r"(?:program\.(.*)\.)?fallback")
 _MAX_NAMES_LISTED = 3
@@ -62,7 +63,7 @@ def _sentences(fallbacks: Iterable[tuple[str, str, str]]) -> list[str]:
 def _short_list(names: list[str]) -> str:
     if len(names) > _MAX_NAMES_LISTED:
         names = [*names[: _MAX_NAMES_LISTED - 1], f"{len(names) - _MAX_NAMES_LISTED + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return join_with_and(names)
 
 
 def fallback_warnings_for(

@@ -35,7 +35,7 @@ _MAX_STARTUP_SECONDS = 600
 # The share of the budget that probes may use.
 _PROBE_SHARE = 1 / 5
 # Launch rounds vary in length, and the last round must still fit.
-_TIME_MARGIN = 1.1
+TIME_MARGIN = 1.1
 _MODEL_ROUNDS = 16
 # A paused launch runs this long between pauses, so that cold caches hardly matter.
 _SLICE_MS = 80
@@ -293,7 +293,7 @@ class FreeRunScheduler:
             self._window = max(self._window, METRICS[self._run.manifest.metric].samples + 1)
             unused = sum(sum(launch.frame_times_ns[self._window - 1 :]) for launch in pilots)
             self._launch_round_seconds -= unused / 1e9
-        is_last = self._options.clock() + self._launch_round_seconds * _TIME_MARGIN > self._limit
+        is_last = self._options.clock() + self._launch_round_seconds * TIME_MARGIN > self._limit
         # A pilot whose time includes the sandbox's copying of files is not a fair timed launch.
         has_copies = any(recorder.work.included_file_copies for recorder in self._group.recorders)
         is_usable = self._window == frame_windows.WHOLE_RUN and not has_copies
@@ -437,7 +437,7 @@ class FreeRunScheduler:
                 if target not in waiting:
                     group.remove(target)
             count = min(len(self._series(recorder).launches) for recorder in group.recorders)
-            needed = self._launch_round_seconds * _TIME_MARGIN
+            needed = self._launch_round_seconds * TIME_MARGIN
             # Only a budget that the user has set can stop a run before the first interim analysis.
             is_required = (
                 self._launch_count < INTERIM_ANALYSES[0]

@@ -35,6 +35,11 @@ def notes_of(values: Iterable[Any]) -> list[str]:
     return [secrets.redact(note) for note in dict.fromkeys(notes)]
 
 
+def join_with_and(names: list[str]) -> str:
+    """Returns a list such as `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def abbreviate_list(names: Iterable[str]) -> str:
     """Joins the first few names with commas and counts the rest, so that a note stays short."""
     distinct = list(dict.fromkeys(names))

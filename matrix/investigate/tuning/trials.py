@@ -22,6 +22,7 @@ from matrix.investigate.tuning.remedies import with_remedy
 from matrix.investigate.tuning.search import ChangesFailed
 from matrix.measure import rounds
 from matrix.measure.frame_windows import WHOLE_RUN
+from matrix.measure.free_runs import TIME_MARGIN
 from matrix.measure.options import MeasureOptions
 from matrix.metrics import METRICS
 from matrix.progress import Progress
@@ -49,8 +50,6 @@ _CONFIRMATION_SHARE = 1 / 3
 # An undecided confirmation may exceed the default budget until each side has this many launches.
 # Every launch is analysed, so the maximum also limits the chance of a false gain.
 _GUARANTEED_CONFIRMATION, _MAX_CONFIRMATION = 8, 16
-# Launches vary in length, and the last must still fit.
-_TIME_MARGIN = 1.1
 # In the confirmation, the sustained load of both servers takes about as long as one more launch.
 _SERVER_EXTRA_LAUNCHES = 1
 # Including start-up and the report, `tune` then ends within two minutes.
@@ -275,7 +274,7 @@ class MeasuredTrials:
         has_control = launch_seconds < _CHEAP_LAUNCH_SECONDS
         round_seconds = launch_seconds * (2 + has_control)
         guaranteed = INTERIM_ANALYSES[0] if self._experimenter.budget else _GUARANTEED_CONFIRMATION
-        seconds = max(self.seconds_left, guaranteed * round_seconds * _TIME_MARGIN)
+        seconds = max(self.seconds_left, guaranteed * round_seconds * TIME_MARGIN)
         options = MeasureOptions(
             seconds * self._timed_share,
             layers=False,

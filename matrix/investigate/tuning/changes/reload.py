@@ -7,6 +7,7 @@ from matrix.engines.tuning import REUSE
 from matrix.investigate.tuning.candidate import TuningCandidate
 from matrix.investigate.tuning.changes.runtime_options import forced
 from matrix.investigate.tuning.observation import Observation
+from matrix.spec.annotated_string import join_with_and
 
 
 def _candidate(observation: Observation, engine: str, models: list[str]) -> TuningCandidate:
@@ -16,7 +17,7 @@ def _candidate(observation: Observation, engine: str, models: list[str]) -> Tuni
         line = f"{PurePosixPath(place.file).name}:{place.line}"
         who = f"{place.function} ({line})" if place.function.isidentifier() else line
     unit = "request" if observation.settings.server else "frame"
-    names = " and ".join(filter(None, [", ".join(models[:-1]), models[-1]]))
+    names = join_with_and(models)
     return TuningCandidate(
         f"one load of each {engine} model",
         "reload",
